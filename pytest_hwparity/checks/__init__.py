@@ -1,0 +1,1 @@
+"""What is run on a device to prove it right."""

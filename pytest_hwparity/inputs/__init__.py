@@ -1,0 +1,1 @@
+"""Test inputs: recipes, shapes and Hypothesis strategies."""

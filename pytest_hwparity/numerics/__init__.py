@@ -1,0 +1,1 @@
+"""Formats, metrics, causes and assertions."""
