@@ -48,13 +48,15 @@ def negative(rng: Generator, grid: Grid, fmt: Format) -> Array:
 
 
 def constant_rows(rng: Generator, grid: Grid, fmt: Format) -> Array:
-    return level_rows(ties(rng, grid, fmt))  # odd, so never zero
+    values = normal(rng, grid, fmt)
+    values[values[:, 0] == 0, 0] = 1 if fmt.max else -1  # the constant rows are not to be zero too
+    return level_rows(values)
 
 
 def ties(rng: Generator, grid: Grid, fmt: Format) -> Array:
     """Odd values, which tie when halved."""
     values = _between(rng, grid, fmt, -128, 127)
-    return np.asarray(values | values.dtype.type(1 if fmt.max else -1))
+    return values if fmt.bits == 1 else values | values.dtype.type(1)
 
 
 def cast_ties(rng: Generator, grid: Grid, fmt: Format) -> Array:
