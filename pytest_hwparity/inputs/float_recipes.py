@@ -21,7 +21,7 @@ def wide(rng: Generator, grid: Grid, fmt: Format) -> Array:
     lowest, highest = fmt.min_exponent, _max_exponent(fmt)
     if fmt.bits > 8:
         # Half the exponents keep a product finite. Narrower formats are widened before any arithmetic.
-        lowest, highest = lowest // 2, highest // 2
+        lowest, highest = lowest // 2, highest // 2 - 1
     return _log_uniform(rng, grid, lowest, highest)
 
 
