@@ -5,18 +5,39 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pytest_hwparity.numerics.convert import is_openvino_port, labelled_by_port
+
+# Keeps pytest from printing the arguments, which may be device tensors.
+__tracebackhide__ = True
+
+
+def branches(tree: Any) -> dict[str, Any] | None:
+    """What a tuple, list or mapping holds, by name. None for anything else."""
+    if isinstance(tree, tuple | list):
+        return {str(position): branch for position, branch in enumerate(tree)}
+    if not isinstance(tree, Mapping):
+        return None
+    found: dict[str, Any] = {}
+    for position, (key, branch) in enumerate(_items(tree)):
+        name = str(min(key.get_names(), default=position) if is_openvino_port(key) else key)
+        if name in found:
+            raise ValueError(f'two tensors are both named "{name}"; rename one of the keys')
+        found[name] = branch
+    return found
+
+
+def child_name(parent: str, key: str) -> str:
+    return f"{parent}.{key}" if parent else key
+
 
 def named_leaves(tree: Any, name: str = "") -> dict[str, Any]:
     """Every tensor in `tree`, by a name such as `hi`, `0` or `cache.1`. A bare tensor is named ""."""
-    if isinstance(tree, Mapping):
-        branches = list(tree.items())
-    elif isinstance(tree, tuple | list):
-        branches = list(enumerate(tree))
-    else:
+    children = branches(tree)
+    if children is None:
         return {name: tree}
     leaves: dict[str, Any] = {}
-    for key, branch in branches:
-        found = named_leaves(branch, f"{name}.{key}" if name else str(key))
+    for key, branch in children.items():
+        found = named_leaves(branch, child_name(name, key))
         if repeated := leaves.keys() & found.keys():
             raise ValueError(f'two tensors are both named "{min(repeated)}"; rename one of the keys')
         leaves.update(found)
@@ -26,10 +47,18 @@ def named_leaves(tree: Any, name: str = "") -> dict[str, Any]:
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """`tree` with `function` applied to each tensor, in the order of `named_leaves`."""
     if isinstance(tree, Mapping):
-        return {key: map_leaves(function, branch) for key, branch in tree.items()}
+        return {key: map_leaves(function, branch) for key, branch in _items(tree)}
     if isinstance(tree, tuple | list):
-        branches = [map_leaves(function, branch) for branch in tree]
+        mapped = [map_leaves(function, branch) for branch in tree]
         if hasattr(tree, "_fields"):
-            return type(tree)(*branches)
-        return branches if isinstance(tree, list) else tuple(branches)
+            return type(tree)(*mapped)
+        return mapped if isinstance(tree, list) else tuple(mapped)
     return function(tree)
+
+
+def _items(mapping: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    """OpenVINO keys its results by port, and only the port knows their true format."""
+    return [
+        (key, labelled_by_port(value, key) if is_openvino_port(key) else value)
+        for key, value in mapping.items()
+    ]

@@ -1,0 +1,127 @@
+"""Pearson correlation, and the gain and offset that it is blind to."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytest_hwparity.numerics.blocks import blocks
+from pytest_hwparity.numerics.differences import EXACT_BLOCK
+from pytest_hwparity.numerics.formats import Array, Format, format_of
+from pytest_hwparity.numerics.metrics import binary_exponent, finite_peak
+from pytest_hwparity.numerics.values import dot, times_power_of_two, widen
+
+# A gain or offset under this share of the spread of expected is not worth a warning.
+_NEGLIGIBLE_SHARE = 0.005
+
+
+@dataclass
+class Moments:
+    """Means and centred sums of products over the finite places. Each side is in units of 2**exponent."""
+
+    count: int = 0
+    actual_mean: complex = 0.0
+    expected_mean: complex = 0.0
+    actual_squares: float = 0.0
+    expected_squares: float = 0.0
+    products: float = 0.0
+    actual_exponent: int = 0
+    expected_exponent: int = 0
+
+    def merge(self, other: Moments) -> None:
+        """Chan's update, which does not cancel as sums of raw squares do."""
+        total = self.count + other.count
+        actual_gap, expected_gap = (
+            other.actual_mean - self.actual_mean,
+            other.expected_mean - self.expected_mean,
+        )
+        weight = self.count * other.count / total
+        self.actual_squares += other.actual_squares + _inner(actual_gap, actual_gap) * weight
+        self.expected_squares += other.expected_squares + _inner(expected_gap, expected_gap) * weight
+        self.products += other.products + _inner(actual_gap, expected_gap) * weight
+        self.actual_mean += actual_gap * (other.count / total)
+        self.expected_mean += expected_gap * (other.count / total)
+        self.count = total
+
+    @property
+    def pcc(self) -> float:
+        """NaN where either side is constant."""
+        spread = math.sqrt(self.actual_squares * self.expected_squares)
+        if not 0 < spread < math.inf:
+            return math.nan
+        return float(np.clip(self.products / spread, -1, 1))
+
+    def hidden_line(self, formats: tuple[Format, Format]) -> tuple[float, complex] | None:
+        """The fit `actual = gain * expected + offset`, unless rounding or chance explains it."""
+        if math.isnan(self.pcc):
+            return None
+        shift = self.actual_exponent - self.expected_exponent
+        with np.errstate(all="ignore"):
+            slope = np.float64(self.products / self.expected_squares)
+            gain = np.ldexp(slope, shift)
+            variance = self.expected_squares / self.count
+            mean_gap = times_power_of_two(np.asarray(self.actual_mean), min(shift, 1000)) - self.expected_mean
+            systematic = (gain - 1) ** 2 * variance + np.abs(mean_gap) ** 2
+            scatter = np.ldexp(self.actual_squares * (1 - self.pcc**2) / self.count, min(2 * shift, 500))
+            step = max(2.0 ** (1 - fmt.precision) if fmt.inexact else 0.0 for fmt in formats)
+            rounding = step**2 * (variance + abs(self.expected_mean) ** 2)
+            if systematic <= max(
+                _NEGLIGIBLE_SHARE**2 * variance, rounding, scatter * min(1, 50 / self.count)
+            ):
+                return None
+            offset = np.asarray(self.actual_mean - slope * self.expected_mean)
+            return float(gain), times_power_of_two(offset, self.actual_exponent).item()
+
+
+def measure_moments(actual: Array, expected: Array) -> Moments:
+    sides = _Side(actual), _Side(expected)
+    total = Moments(actual_exponent=sides[0].exponent, expected_exponent=sides[1].exponent)
+    with np.errstate(all="ignore"):
+        for _, pieces in blocks(actual, expected, elements=EXACT_BLOCK):
+            wide = [widen(piece, side.format) for piece, side in zip(pieces, sides, strict=True)]
+            finite = np.isfinite(wide[0][0]) & np.isfinite(wide[1][0])
+            if not finite.all():
+                if not finite.any():
+                    continue
+                wide = [(values[finite], None if rest is None else rest[finite]) for values, rest in wide]
+            (got_mean, got), (want_mean, want) = sides[0].centre(*wide[0]), sides[1].centre(*wide[1])
+            sums = _inner_sum(got, got), _inner_sum(want, want), _inner_sum(got, want)
+            total.merge(Moments(got.size, got_mean, want_mean, *sums))
+    total.actual_mean += sides[0].origin or 0
+    total.expected_mean += sides[1].origin or 0
+    return total
+
+
+class _Side:
+    """Values scaled so that squares fit, and taken from the first so that a constant is exactly zero."""
+
+    def __init__(self, array: Array) -> None:
+        self.format = format_of(array.dtype)
+        self.exponent = binary_exponent(finite_peak(array)) if self.format.precision > 24 else 0
+        self.origin: Any = None
+        self._origin_remainder = 0.0
+
+    def centre(self, values: Array, remainder: Array | None) -> tuple[complex, Array]:
+        if self.exponent:
+            values = times_power_of_two(values, -self.exponent)
+        if self.origin is None:
+            self.origin = values[0].item()
+            self._origin_remainder = 0.0 if remainder is None else remainder[0]
+        centred = values - self.origin
+        if remainder is not None:
+            centred += remainder - self._origin_remainder
+        mean = centred.sum().item() / centred.size
+        centred -= mean
+        return mean, centred
+
+
+def _inner(left: complex, right: complex) -> float:
+    return left.real * right.real + left.imag * right.imag
+
+
+def _inner_sum(left: Array, right: Array) -> float:
+    both_complex = np.iscomplexobj(left) and np.iscomplexobj(right)
+    return dot(left.real, right.real) + (dot(left.imag, right.imag) if both_complex else 0.0)

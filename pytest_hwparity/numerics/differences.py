@@ -1,0 +1,153 @@
+"""The element-by-element differences of two blocks, with nothing narrowed and nothing wrapped around.
+
+Callers silence numpy's floating-point warnings.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pytest_hwparity.numerics.blocks import blocks
+from pytest_hwparity.numerics.formats import Array, Format, format_of
+from pytest_hwparity.numerics.ulp import relative_error_below, remainder_in_steps, steps_between
+from pytest_hwparity.numerics.values import bits_differ, dot, times_power_of_two, widen
+
+# Half a dozen float64 arrays of this length stay in a core's cache.
+EXACT_BLOCK = 1 << 14
+
+
+class Differences:
+    """One block of a pair of tensors.
+
+    Where either side is NaN or infinite, `got`, `want` and `error` are zero: those places are counted
+    apart, in `non_finite` and `unmatched`, which are None if there are none.
+    """
+
+    def __init__(self, offset: int, actual: Array, expected: Array, formats: tuple[Format, Format]) -> None:
+        self.offset, self.actual, self.expected, self.formats = offset, actual, expected, formats
+        self.got, self._got_remainder = widen(actual, formats[0])
+        self.want, self._want_remainder = widen(expected, formats[1])
+        self.non_finite: Array | None = None
+        self.unmatched: Array | None = None
+        self._subtract()
+        if not math.isfinite(self.largest):
+            self._set_non_finite_apart()
+
+    def _subtract(self) -> None:
+        difference = self.got - self.want
+        if self._got_remainder is not None or self._want_remainder is not None:
+            difference += _or_zero(self._got_remainder) - _or_zero(self._want_remainder)
+        self.error: Array = np.abs(difference, out=None if np.iscomplexobj(difference) else difference)
+        self.worst = int(self.error.argmax())
+        self.largest = float(self.error[self.worst])
+
+    def _set_non_finite_apart(self) -> None:
+        finite = np.isfinite(self.got) & np.isfinite(self.want)
+        if finite.all():
+            return
+        matched = _same_value(self.got.real, self.want.real)
+        if self._is_complex:
+            matched &= _same_value(self.got.imag, self.want.imag)
+        self.non_finite, self.unmatched = ~finite, ~(finite | matched)
+        self.got, self.want = np.where(finite, self.got, 0), np.where(finite, self.want, 0)
+        self._got_remainder, self._want_remainder = (
+            None if part is None else part * finite for part in (self._got_remainder, self._want_remainder)
+        )
+        self._subtract()
+
+    @property
+    def _is_complex(self) -> bool:
+        return any(fmt.kind == "complex" for fmt in self.formats)
+
+    @cached_property
+    def _magnitude(self) -> Array:
+        magnitude: Array = np.abs(self.want)
+        return magnitude
+
+    @cached_property
+    def _overflowed(self) -> Array | None:
+        """Where an error or a complex magnitude is beyond float64. A quarter of it never is."""
+        if math.isfinite(self.largest) and self.formats[1].name != "complex128":
+            return None
+        overflowed: Array = np.isinf(self.error) | np.isinf(self._magnitude)
+        return overflowed if overflowed.any() else None
+
+    def _quarters(self) -> tuple[Array, Array]:
+        return np.abs(self.got / 4 - self.want / 4), np.abs(self.want / 4)
+
+    def mismatched(self) -> Array:
+        """Where the bits differ or, between two formats, the values or the signs of zeros."""
+        if self.formats[0] is self.formats[1]:
+            return bits_differ(self.actual, self.expected)
+        differ: Array = self.error != 0
+        if all(fmt.has_negative_zero for fmt in self.formats):
+            differ |= np.signbit(self.got.real) != np.signbit(self.want.real)
+        if all(fmt.kind == "complex" for fmt in self.formats):
+            differ |= np.signbit(self.got.imag) != np.signbit(self.want.imag)
+        return differ if self.unmatched is None else differ | self.unmatched
+
+    def beyond(self, rtol: float, atol: float) -> Array:
+        """Where a finite error exceeds `atol + rtol * abs(expected)`."""
+        beyond: Array = self.error > self._magnitude * rtol + atol
+        if self._overflowed is None:
+            return beyond
+        error, magnitude = self._quarters()
+        return np.where(self._overflowed, error > magnitude * rtol + atol / 4, beyond)
+
+    @cached_property
+    def relative(self) -> Array:
+        """The error over `abs(expected)`. It is NaN where both are zero."""
+        relative: Array = self.error / self._magnitude
+        if self._overflowed is None:
+            return relative
+        return np.where(self._overflowed, np.divide(*self._quarters()), relative)
+
+    def squares(self) -> Fraction:
+        """The sum of the squared errors, which need not fit a float."""
+        if 1e-100 < self.largest < 1e100:
+            return Fraction(dot(self.error, self.error))
+        error, quartered = (self.error, 0) if math.isfinite(self.largest) else (self._quarters()[0], 2)
+        exponent = math.frexp(error.max())[1]
+        scaled = times_power_of_two(error, -exponent)
+        return Fraction(dot(scaled, scaled)) * Fraction(4) ** (exponent + quartered)
+
+    def ulps(self, above: float) -> tuple[Array, Array]:
+        """Places, and their distances in steps of the actual format. No other place is beyond `above`."""
+        fmt = self.formats[0]
+        if not fmt.inexact:
+            places = np.flatnonzero(self.error > above)
+            return places, self.error[places]
+        if self._is_complex:
+            places = np.flatnonzero(self.error)
+        else:
+            places = np.flatnonzero(self.relative > relative_error_below(above, fmt))
+        if not places.size:
+            return places, self.error[:0]
+        got, want = self.got[places], self.want[places]
+        steps = steps_between(got.real, want.real, fmt)
+        if self._want_remainder is not None:
+            steps -= remainder_in_steps(want, self._want_remainder[places], fmt)
+        if self._is_complex:
+            steps = np.maximum(np.abs(steps), np.abs(steps_between(got.imag, want.imag, fmt)))
+        return places, np.abs(steps)
+
+
+def differences(actual: Array, expected: Array) -> Iterator[Differences]:
+    formats = format_of(actual.dtype), format_of(expected.dtype)
+    for offset, (got, want) in blocks(actual, expected, elements=EXACT_BLOCK):
+        yield Differences(offset, got, want, formats)
+
+
+def _or_zero(remainder: Array | None) -> Any:
+    return 0.0 if remainder is None else remainder
+
+
+def _same_value(left: Array, right: Array) -> Array:
+    same: Array = (left == right) | (np.isnan(left) & np.isnan(right))
+    return same
