@@ -3,30 +3,14 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
+from pytest_hwparity.inputs.shapes import Shape
 from pytest_hwparity.numerics.formats import Array, Format, format_of
 
-Shape = tuple[int, ...]
-ShapeLike = int | Sequence[int]
 Grid = tuple[int, int]  # rows and columns: every axis but the last counts as rows
-
-
-def as_shape(shape: ShapeLike) -> Shape:
-    remedy = "give whole numbers of 0 or more, such as (32, 96)"
-    try:
-        sides = list(shape) if isinstance(shape, Sequence | np.ndarray) else [shape]
-        result = tuple(operator.index(side) for side in sides)
-    except TypeError:
-        raise TypeError(f"{shape!r} is not a shape; {remedy}") from None
-    if isinstance(shape, str | bytes) or any(isinstance(side, bool) for side in sides):
-        raise TypeError(f"{shape!r} is not a shape; {remedy}")
-    if any(side < 0 for side in result):
-        raise ValueError(f"shape {shape!r} has a negative side; {remedy}")
-    return result
 
 
 def smallest_positive(fmt: Format) -> float:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from pytest_hwparity.inputs.encoding import Shape
+from pytest_hwparity.inputs.shapes import Shape
 
 Aim = Callable[[int, int], int]  # (length, tile) -> the longest such edge; too long if there is none
 

@@ -11,8 +11,8 @@ from hypothesis import note
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from pytest_hwparity.inputs.encoding import Shape, ShapeLike, as_shape
 from pytest_hwparity.inputs.recipes import RECIPES, recipe_named, sample
+from pytest_hwparity.inputs.shapes import Shape, ShapeLike, as_shape
 from pytest_hwparity.inputs.sides import AIMS, aimed, equal_volumes
 from pytest_hwparity.numerics.formats import Array, format_of
 

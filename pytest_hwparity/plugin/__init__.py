@@ -1,0 +1,9 @@
+"""The pytest plugin, one concern a module.
+
+pytest imports all of these at every start. They import numpy, Hypothesis and vendors' libraries only
+once a test that uses `hw` needs them.
+"""
+
+pytest_plugins = [
+    f"{__name__}.{concern}" for concern in ("options", "placement", "shapes", "fixture", "given", "summary")
+]

@@ -1,0 +1,127 @@
+"""The interface between the hang protocol and a vendor's library."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+if TYPE_CHECKING:
+    from pytest_hwparity.numerics.formats import Array
+
+
+class DeviceUnavailable(Exception):
+    """The device is absent, or cannot do what the test asks of it. The message says why."""
+
+
+class UnknownDevice(ValueError):
+    """No machine could have a device or family of this name."""
+
+
+class NotTraceable(Exception):
+    """The device cannot record this function, so the trace stages are shown as not run."""
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """What is known of a device before it is opened."""
+
+    family: str
+    name: str
+    description: str
+    kind: Literal["hardware", "simulator", "stand-in"] = "hardware"
+    versions: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    @property
+    def id(self) -> str:
+        return f"{self.family}:{self.name}"
+
+    def __str__(self) -> str:
+        versions = "".join(f", {library} {version}" for library, version in self.versions.items())
+        return f"{self.id} ({self.kind}): {self.description}{versions}"
+
+
+class Trace(ABC):
+    """A recording that can be replayed on the buffers it was recorded with."""
+
+    #: What the recorded function returned. After `replay`, these tensors hold that replay's results.
+    outputs: Any
+    #: True if no work was recorded.
+    empty: bool
+
+    @abstractmethod
+    def replay(self) -> None:
+        """Run the recording, and wait for it."""
+
+    def release(self) -> None:  # noqa: B027
+        """Free the recording."""
+
+
+class Device(ABC):
+    """One open device. A family is a subclass, named by a `pytest_hwparity.families` entry point.
+
+    Only `discover` is required. The other defaults suit a device that takes numpy arrays and has no trace.
+    """
+
+    family: ClassVar[str]
+    #: The vendor's own object, for direct calls.
+    handle: Any = None
+
+    def __init__(self, info: DeviceInfo) -> None:
+        """Open the device. A subclass may take keyword arguments: they come from the family's marker."""
+        self.info = info
+
+    @classmethod
+    @abstractmethod
+    def discover(cls) -> Sequence[DeviceInfo]:
+        """The devices of this machine, the default first. With none, raise `DeviceUnavailable`."""
+
+    @classmethod
+    def find(cls, name: str) -> DeviceInfo:
+        """The device that `--hw-device FAMILY:name` means."""
+        found = cls.discover()
+        for info in found:
+            if info.name.lower() == name.lower():
+                return info
+        known = ", ".join(info.id for info in found)
+        if cls.could_exist(name):
+            raise DeviceUnavailable(f"this machine has no {cls.family}:{name}, only {known}")
+        raise UnknownDevice(f"unknown device {cls.family}:{name}; choose from {known}")
+
+    @classmethod
+    def could_exist(cls, name: str) -> bool:
+        """Whether another machine might have this device: then it is absent here, not misspelt."""
+        return name.isdecimal()
+
+    def upload(self, array: Array) -> Any:
+        """A new device tensor that holds a copy of `array`."""
+        return array.copy()
+
+    def download(self, tensor: Any) -> Array:
+        """A host copy of `tensor`, once the work on it has finished."""
+        from pytest_hwparity.numerics.convert import to_numpy
+
+        return to_numpy(tensor).copy()
+
+    def write(self, tensor: Any, array: Array) -> None:
+        """Overwrite `tensor` where it lies, with values of its own shape and format."""
+        # A kernel may return a scalar or a read-only view, and neither can change later.
+        if hasattr(tensor, "flags") and tensor.flags.writeable:
+            tensor[...] = array
+
+    def prepare(self, kernel: Any) -> Callable[..., Any]:
+        """The function to call for `kernel`. A family that runs models or programs converts them here."""
+        if not callable(kernel):
+            raise TypeError(
+                f"{self.info.id} cannot run a {type(kernel).__name__}; "
+                "pass a function that takes device tensors and returns device tensors"
+            )
+        return kernel  # type: ignore[no-any-return]
+
+    def capture(self, record: Callable[..., Any], buffers: Sequence[Any]) -> Trace:
+        """Record `record(*buffers)` as one trace."""
+        raise NotTraceable("the device has no trace")
+
+    def close(self) -> None:  # noqa: B027
+        """Release the device."""

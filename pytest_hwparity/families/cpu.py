@@ -1,0 +1,29 @@
+"""The host processor, through numpy."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from pytest_hwparity.device import Device, DeviceInfo
+
+
+def host_description() -> str:
+    return f"{platform.machine()} host processor"
+
+
+class CpuDevice(Device):
+    family = "cpu"
+    handle = np
+
+    @classmethod
+    def discover(cls) -> Sequence[DeviceInfo]:
+        versions = {"numpy": np.__version__, "ml_dtypes": ml_dtypes.__version__}
+        return [DeviceInfo(cls.family, "0", host_description(), versions=versions)]
+
+    @classmethod
+    def could_exist(cls, name: str) -> bool:
+        return False

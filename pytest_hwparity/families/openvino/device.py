@@ -1,0 +1,106 @@
+"""Finding OpenVINO devices and compiling models for them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pytest_hwparity.device import Device, DeviceInfo, UnknownDevice
+from pytest_hwparity.families.openvino.model import PRECISION_HINT, CompiledModel
+from pytest_hwparity.families.openvino.runtime import ov
+from pytest_hwparity.families.openvino.tensors import fill, new_tensor
+from pytest_hwparity.numerics.formats import Array
+
+
+def split_name(name: str) -> tuple[str, dict[str, str]]:
+    """The device and configuration in a name such as `CPU,INFERENCE_PRECISION_HINT=bf16`."""
+    device, *settings = (part.strip() for part in name.split(","))
+    config = {}
+    for setting in settings:
+        key, equals, value = (part.strip() for part in setting.partition("="))
+        if not (key and equals and value):
+            raise UnknownDevice(f"{setting!r} in openvino:{name} is not a setting; write KEY=VALUE")
+        config[key.upper()] = value.lower() if key.upper() == PRECISION_HINT else value
+    return device.upper(), config
+
+
+class OpenVinoDevice(Device):
+    """`handle` is the `ov.Core`."""
+
+    family = "openvino"
+
+    def __init__(self, info: DeviceInfo) -> None:
+        super().__init__(info)
+        self.handle = ov.Core()
+        self._target, self._config = split_name(info.name)
+        self._last: tuple[object, CompiledModel] | None = None
+
+    @classmethod
+    def discover(cls) -> Sequence[DeviceInfo]:
+        core = ov.Core()
+        versions = {"openvino": ov.__version__.partition("-")[0]}
+        return [
+            DeviceInfo(
+                cls.family, name, core.get_property(name, "FULL_DEVICE_NAME").strip(), versions=versions
+            )
+            for name in sorted(core.available_devices, key=lambda name: name != "CPU")
+        ]
+
+    @classmethod
+    def find(cls, name: str) -> DeviceInfo:
+        device, config = split_name(name)
+        # OpenVINO lists a lone GPU as "GPU" and the first of several as "GPU.0", and takes either name.
+        listed = {info.name.removesuffix(".0"): info.name for info in cls.discover()}
+        info = super().find(listed.get(device.removesuffix(".0"), device))
+        try:
+            if config:
+                x = ov.opset13.parameter([1], ov.Type.f32)
+                ov.Core().query_model(ov.Model([ov.opset13.relu(x)], [x]), info.name, config)
+        except RuntimeError as error:
+            reason = str(error).strip().splitlines()[-1]
+            raise UnknownDevice(f"openvino:{name} has a setting that {info.name} refuses: {reason}") from None
+        return replace(info, name=",".join([info.name, *(f"{k}={v}" for k, v in config.items())]))
+
+    @classmethod
+    def could_exist(cls, name: str) -> bool:
+        return re.fullmatch(r"(GPU|NPU)(\.\d+)?", name) is not None
+
+    def upload(self, array: Array) -> Any:
+        return new_tensor(array)
+
+    def write(self, tensor: Any, array: Array) -> None:
+        if isinstance(tensor, ov.Tensor):
+            fill(tensor, array)
+        else:
+            super().write(tensor, array)
+
+    def compile(self, model: Any, config: Mapping[str, Any] | None = None) -> CompiledModel:
+        """Compile an `ov.Model`, or the IR or ONNX file at a path, with `config` on top of the device's own.
+
+        A precision hint that the device ignores raises `DeviceUnavailable`.
+        """
+        settings = {**self._config, **(config or {})}
+        if isinstance(model, ov.Model):
+            return CompiledModel(self.handle, model, self._target, settings)
+        path = Path(model).absolute()
+        if not path.is_file():
+            raise FileNotFoundError(f"there is no model file at {path}; give the path of an IR or ONNX file")
+        # A ladder of shapes asks for the same file again and again.
+        stamps = [file.stat().st_mtime_ns for file in (path, path.with_suffix(".bin")) if file.exists()]
+        key = (path, stamps, settings)
+        if self._last is None or self._last[0] != key:
+            self._last = key, CompiledModel(self.handle, self.handle.read_model(path), self._target, settings)
+        return self._last[1]
+
+    def prepare(self, kernel: Any) -> Callable[..., Any]:
+        if isinstance(kernel, str | os.PathLike | ov.Model):
+            return self.compile(kernel)
+        if isinstance(kernel, ov.CompiledModel):
+            raise TypeError(
+                "an ov.CompiledModel hides its device and keeps state; pass hw.compile(model, config)"
+            )
+        return super().prepare(kernel)

@@ -1,0 +1,76 @@
+"""Makes `@given` work with `hw` without settings from the user."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from functools import wraps
+from typing import Any
+
+import pytest
+
+from pytest_hwparity.plugin.identity import seed_of
+from pytest_hwparity.plugin.placement import uses_hw
+
+
+def _given_function(item: pytest.Item) -> Any:
+    test = getattr(item, "obj", None) if uses_hw(item) else None
+    return getattr(test, "__func__", test) if getattr(test, "is_hypothesis_test", False) else None
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    test = _given_function(item)
+    if test is None:
+        return (yield)
+    from hypothesis.errors import Flaky
+
+    from pytest_hwparity.inputs.draws import stable_draws
+
+    failures: list[Exception] = []
+    with pytest.MonkeyPatch.context() as patch, stable_draws():
+        _adapt_settings(item, test, patch)
+        patch.setattr(test.hypothesis, "inner_test", _noting_failures(test.hypothesis.inner_test, failures))
+        try:
+            return (yield)
+        except Flaky:
+            if not failures:
+                raise
+    # A mismatch that does not repeat is a finding about the device, not a flaw in the test.
+    item.add_report_section("call", "hwparity", "the same example did not fail the same way when run again")
+    raise failures[-1]
+
+
+def _adapt_settings(item: pytest.Item, test: Any, patch: pytest.MonkeyPatch) -> None:
+    from hypothesis import HealthCheck, settings
+
+    own = test._hypothesis_internal_use_settings
+    # `hw` is safe to share between examples, a first call may compile, and tensors are slow to make.
+    harmless = [HealthCheck.function_scoped_fixture, HealthCheck.differing_executors, HealthCheck.too_slow]
+    adapted = settings(
+        own,
+        deadline=None if own.deadline == settings().deadline else own.deadline,
+        suppress_health_check=[*own.suppress_health_check, *harmless],
+        database=None,
+        report_multiple_bugs=False,
+    )
+    patch.setattr(test, "_hypothesis_internal_use_settings", adapted)
+    if test._hypothesis_internal_use_seed is None and item.config.getoption("hypothesis_seed", None) is None:
+        patch.setattr(test, "_hypothesis_internal_use_seed", seed_of(item))
+
+
+def _noting_failures(inner_test: Any, failures: list[Exception]) -> Any:
+    from hypothesis.errors import HypothesisException
+
+    @wraps(inner_test)
+    def run_example(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            return inner_test(*args, **kwargs)
+        except HypothesisException:
+            raise
+        except Exception as error:
+            failures[:] = [error]
+            raise
+
+    return run_example

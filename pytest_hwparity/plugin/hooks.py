@@ -1,0 +1,18 @@
+"""Hooks through which a conftest, or another part of this plugin, follows `hw.check`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_hwparity.checks.observer import Judgement
+
+
+def pytest_hwparity_stage(item: pytest.Item, stage: str, running: bool) -> None:
+    """A stage is about to start, or has ended."""
+
+
+def pytest_hwparity_judged(item: pytest.Item, judgement: Judgement) -> None:
+    """Outputs were compared, and passed or failed."""

@@ -1,0 +1,45 @@
+"""What makes a test repeatable: its seed, and the command that reruns it."""
+
+from __future__ import annotations
+
+import re
+import shlex
+
+import pytest
+
+from pytest_hwparity.plugin.options import settings
+from pytest_hwparity.plugin.placement import PLACEMENT_FIXTURE, parameters, placement_of
+
+
+def _local_id(item: pytest.Item) -> str:
+    """The node id after the file's path. `item.nodeid` may carry an xdist group as well."""
+    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+    return "::".join([*classes, item.name])
+
+
+def seed_of(item: pytest.Item) -> int:
+    """A number from the run's seed and the test's id. Every device of a matrix gets the same one."""
+    import hashlib
+
+    name = _local_id(item)
+    if device := parameters(item).get(PLACEMENT_FIXTURE):
+        part = re.escape(str(device))
+        name = re.sub(rf"\[{part}\]$|(?<=\[){part}-|-{part}(?=[-\]])", "", name, count=1)
+    # The file's name, not its path, which moves with pytest's root directory.
+    key = f"{settings(item.config).seed} {item.path.name}::{name}"
+    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:16], "big")
+
+
+def rerun_line(item: pytest.Item) -> str:
+    chosen, start = settings(item.config), item.config.invocation_params.dir
+    path = item.path.relative_to(start) if item.path.is_relative_to(start) else item.path
+    words = ["pytest", f"{path}::{_local_id(item)}", "--hw-seed", str(chosen.seed)]
+    # A matrix is part of the test's id, so it must be named whole.
+    in_matrix = PLACEMENT_FIXTURE in parameters(item)
+    for family, names in chosen.devices.items():
+        if family == placement_of(item).family or (in_matrix and item.get_closest_marker(family)):
+            for name in names:
+                words += ["--hw-device", f"{family}:{name}".removesuffix(":")]
+    if chosen.no_trace:
+        words.append("--no-trace")
+    return f"rerun: {shlex.join(words)}"

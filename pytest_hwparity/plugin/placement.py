@@ -1,0 +1,93 @@
+"""Which device each test runs on."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pytest
+
+from pytest_hwparity.plugin.options import settings
+
+if TYPE_CHECKING:
+    from pytest_hwparity.device import DeviceInfo
+
+# Only our `hw` asks for this fixture, which tells it from a suite's own fixture of that name.
+PLACEMENT_FIXTURE = "_hwparity_placement"
+
+
+class Placement(NamedTuple):
+    """A device as it was asked for. The name "" means the family's default."""
+
+    family: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.family}:{self.name}" if self.name else self.family
+
+
+_LOCATED = pytest.StashKey["dict[Placement, DeviceInfo | str]"]()
+
+
+def uses_hw(test: pytest.Item | pytest.Metafunc) -> bool:
+    return PLACEMENT_FIXTURE in getattr(test, "fixturenames", ())
+
+
+def parameters(item: pytest.Item) -> dict[str, Any]:
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _placements(node: pytest.Item) -> list[Placement]:
+    """Each chosen device of each family that the closest marked node names."""
+    chosen = settings(node.config)
+    marked = [
+        (owner, mark.name)
+        for owner, mark in node.iter_markers_with_node()
+        if mark.name in chosen.families.names
+    ]
+    families = sorted({name for owner, name in marked if owner is marked[0][0]}) or ["cpu"]
+    return [Placement(family, name) for family in families for name in chosen.devices.get(family, [""])]
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if uses_hw(metafunc) and len(matrix := _placements(metafunc.definition)) > 1:
+        metafunc.parametrize(PLACEMENT_FIXTURE, matrix, ids=str, indirect=True)
+
+
+def placement_of(item: pytest.Item) -> Placement:
+    placement: Placement = parameters(item).get(PLACEMENT_FIXTURE) or _placements(item)[0]
+    return placement
+
+
+@pytest.fixture(name=PLACEMENT_FIXTURE)
+def _placement(request: pytest.FixtureRequest) -> Placement:
+    wanted, placement = _placements(request.node), placement_of(request.node)
+    if placement not in wanted or (len(wanted) > 1 and not hasattr(request, "param")):
+        pytest.fail(
+            f"this test should run on {', '.join(map(str, wanted))}, but it got its family's marker or `hw` "
+            "too late to be parametrised; take `hw` as an argument, and mark the function, class or module",
+            pytrace=False,
+        )
+    return placement
+
+
+def locate(config: pytest.Config, placement: Placement) -> DeviceInfo | str:
+    """The device, or the reason why it is absent. Nothing is opened."""
+    from pytest_hwparity.device import DeviceUnavailable
+
+    located = config.stash.setdefault(_LOCATED, {})
+    if placement not in located:
+        try:
+            located[placement] = settings(config).families.find(*placement)
+        except DeviceUnavailable as reason:
+            located[placement] = str(reason)
+    return located[placement]
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """A misspelt device stops the run at once."""
+    for family, names in settings(session.config).devices.items():
+        for name in names:
+            try:
+                locate(session.config, Placement(family, name))
+            except ValueError as error:
+                raise pytest.UsageError(f"--hw-device: {error}") from None

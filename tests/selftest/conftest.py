@@ -1,0 +1,67 @@
+import shutil
+import textwrap
+from pathlib import Path
+
+import pytest
+
+PRELUDE = """\
+import numpy as np
+import pytest
+from pytest_hwparity import *
+
+def one(rng):
+    return (mixed(rng, (8, 8)),)
+
+def double(x):
+    return x * 2
+
+"""
+
+
+class Suite:
+    """A user's test suite in a scratch folder, with the `toy` family installed by entry point."""
+
+    def __init__(self, pytester):
+        self.pytester = pytester
+        self.path = pytester.path
+        pytester.syspathinsert()
+        shutil.copy(Path(__file__).with_name("toy.py"), self.path)
+        self.install_family("toy", "toy:ToyDevice")
+
+    def install_family(self, name, target):
+        folder = self.path / f"{name}-1.0.dist-info"
+        folder.mkdir()
+        (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        (folder / "entry_points.txt").write_text(f"[pytest_hwparity.families]\n{name} = {target}\n")
+
+    def write(self, source, name="test_it"):
+        self.pytester.makepyfile(**{name: PRELUDE + textwrap.dedent(source)})
+
+    def run(self, *args):
+        """Run in this process, which is quick."""
+        result = self.pytester.runpytest_inprocess(*args)
+        reports = getattr(result.reprec, "getreports", lambda name: [])("pytest_runtest_logreport")
+        result.names = [report.nodeid.partition("::")[2] for report in reports if report.when == "setup"]
+        result.records = {
+            report.nodeid.partition("::")[2]: getattr(report, "hwparity", None) for report in reports
+        }
+        return result
+
+    def spawn(self, *args):
+        return self.pytester.runpytest_subprocess(*args, timeout=300)
+
+
+@pytest.fixture(scope="session")
+def _preloaded():
+    """pytester forgets what an in-process run imported, and native modules cannot be imported twice."""
+    import hypothesis  # noqa: F401
+    import numpy.random  # noqa: F401
+
+    import pytest_hwparity.plugin.hardware
+    import pytest_hwparity.report.terminal
+    import pytest_hwparity.strategies  # noqa: F401
+
+
+@pytest.fixture
+def suite(pytester, _preloaded):
+    return Suite(pytester)

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+
+from pytest_hwparity import DeviceUnavailable, ParityError, UnknownDevice, mixed
+from pytest_hwparity.checks.judging import Judge
+from pytest_hwparity.checks.protocol import Check, Protocol
+from pytest_hwparity.families import Families
+from tests.selftest.checks.test_protocol import Log, double, one
+
+torch = pytest.importorskip("torch")
+
+
+def run(kernel, reference=double, inputs=one, **arguments):
+    family, log = Families().load("torch"), Log()
+    Protocol(
+        family(family.find("cpu")), Check(kernel, inputs, reference, **arguments), 0, Judge(log, "")
+    ).run()
+    return log.stages
+
+
+def through_a_pointer(x):
+    result = torch.zeros_like(x)
+    np.multiply(x.numpy(), 2, out=result.numpy())
+    return result
+
+
+def like_an_extension(x):
+    """Native code reaches a tensor's memory without torch's knowing."""
+    result = torch.empty_like(x)
+    with torch._C.DisableTorchFunction():
+        np.multiply(x.numpy(), 2, out=result.numpy())
+    return result
+
+
+def row_by_row(x):
+    result = torch.empty_like(x)
+    for target, row in zip(result, x, strict=True):
+        target.copy_(row * 2)
+    return result
+
+
+def in_inference_mode(x):
+    with torch.inference_mode():
+        return x * 2
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        double,
+        row_by_row,
+        in_inference_mode,
+        lambda x: torch.mul(x, 2, out=torch.empty_like(x)),
+        lambda x: x * torch.full((8,), 2.0, requires_grad=True),
+        lambda x: x * 2 if x.data_ptr() % 4 == 0 else x + x,
+    ],
+)
+def test_right_kernels_are_replayed(kernel):
+    assert run(kernel)["replay-2"] == "passed"
+
+
+def test_views_and_in_place_results_are_replayed():
+    assert run(lambda x: x.mul_(2), inplace=True)["replay-2"] == "passed"
+    stages = run(lambda x: (x[:1] * 2).expand(8, 8), reference=lambda x: np.tile(x[:1] * 2, (8, 1)))
+    assert stages["replay-2"] == "passed"
+
+
+@pytest.mark.parametrize("read", [lambda x: x.tolist()[1][1], lambda x: float(x.numpy()[1, 1])])
+@pytest.mark.parametrize("inputs", [one, lambda rng: one(np.random.default_rng(3))], ids=["drawn", "fixed"])
+def test_a_value_baked_in_at_capture_is_caught(read, inputs):
+    with pytest.raises(ParityError, match="stage replay-1"):
+        run(lambda x: x * read(x), reference=lambda x: x * x[1, 1], inputs=inputs)
+
+
+def test_a_result_cached_by_python_is_an_empty_recording():
+    results = []
+
+    def kernel(x):
+        if len(results) < 2:
+            results.append(x * 2)
+        return results[-1]
+
+    with pytest.raises(ParityError, match="the recording is empty"):
+        run(kernel)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reason"),
+    [
+        (lambda x: torch.from_numpy(x.numpy() * 2), "outside torch"),
+        (lambda x: torch.from_numpy(x.numpy().copy()) + x, "outside torch"),
+        (through_a_pointer, "outside torch"),
+        (like_an_extension, "outside torch"),
+        (lambda x: x.numpy() * 2, "make_fx cannot record it"),
+        (lambda x: x * 2 if x.isfinite().all() else x, "as .item() does"),
+    ],
+)
+def test_what_cannot_be_recorded_is_not_traced_and_not_wrong(kernel, reason):
+    stages = run(kernel)
+    assert stages["eager-2"] == "passed"
+    assert reason in stages["replay-2"]
+
+
+def test_the_identity_is_not_traced():
+    assert "nothing to record" in run(lambda x: x.contiguous(), reference=lambda x: x)["capture"]
+
+
+def test_a_format_that_torch_lacks_is_refused():
+    with pytest.raises(TypeError, match="torch has no float4_e2m1fn tensors"):
+        run(double, inputs=lambda rng: (mixed(rng, (2, 2), "float4_e2m1fn"),))
+
+
+def test_an_absent_gpu_is_told_from_a_misspelt_device():
+    with pytest.raises(DeviceUnavailable, match="no torch:cuda:99"):
+        Families().find("torch", "cuda:99")
+    with pytest.raises(UnknownDevice, match=r"choose from .*torch:cpu"):
+        Families().find("torch", "cdua:0")
