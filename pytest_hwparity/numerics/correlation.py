@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from pytest_hwparity.numerics.blocks import blocks
-from pytest_hwparity.numerics.differences import EXACT_BLOCK
+from pytest_hwparity.numerics.differences import Differences
 from pytest_hwparity.numerics.formats import Array, Format, format_of
 from pytest_hwparity.numerics.metrics import binary_exponent, finite_peak
-from pytest_hwparity.numerics.values import dot, times_power_of_two, widen
+from pytest_hwparity.numerics.values import dot, times_power_of_two
 
 # A gain or offset under this share of the spread of expected is not worth a warning.
 _NEGLIGIBLE_SHARE = 0.005
@@ -76,23 +75,30 @@ class Moments:
             return float(gain), times_power_of_two(offset, self.actual_exponent).item()
 
 
-def measure_moments(actual: Array, expected: Array) -> Moments:
-    sides = _Side(actual), _Side(expected)
-    total = Moments(actual_exponent=sides[0].exponent, expected_exponent=sides[1].exponent)
-    with np.errstate(all="ignore"):
-        for _, pieces in blocks(actual, expected, elements=EXACT_BLOCK):
-            wide = [widen(piece, side.format) for piece, side in zip(pieces, sides, strict=True)]
-            finite = np.isfinite(wide[0][0]) & np.isfinite(wide[1][0])
-            if not finite.all():
-                if not finite.any():
-                    continue
-                wide = [(values[finite], None if rest is None else rest[finite]) for values, rest in wide]
-            (got_mean, got), (want_mean, want) = sides[0].centre(*wide[0]), sides[1].centre(*wide[1])
-            sums = _inner_sum(got, got), _inner_sum(want, want), _inner_sum(got, want)
-            total.merge(Moments(got.size, got_mean, want_mean, *sums))
-    total.actual_mean += sides[0].origin or 0
-    total.expected_mean += sides[1].origin or 0
-    return total
+class Correlator:
+    """Gathers the `Moments` of a pair, block by block."""
+
+    def __init__(self, actual: Array, expected: Array) -> None:
+        self._actual, self._expected = _Side(actual), _Side(expected)
+        self._total = Moments(
+            actual_exponent=self._actual.exponent, expected_exponent=self._expected.exponent
+        )
+
+    def add(self, block: Differences) -> None:
+        finite: Any = slice(None) if block.non_finite is None else ~block.non_finite
+        if block.non_finite is not None and block.non_finite.all():
+            return
+        got_mean, got = self._actual.centre(block.got, block.got_remainder, finite)
+        want_mean, want = self._expected.centre(block.want, block.want_remainder, finite)
+        sums = _inner_sum(got, got), _inner_sum(want, want), _inner_sum(got, want)
+        self._total.merge(Moments(got.size, got_mean, want_mean, *sums))
+
+    def result(self) -> Moments:
+        return replace(
+            self._total,
+            actual_mean=self._total.actual_mean + (self._actual.origin or 0),
+            expected_mean=self._total.expected_mean + (self._expected.origin or 0),
+        )
 
 
 class _Side:
@@ -104,7 +110,8 @@ class _Side:
         self.origin: Any = None
         self._origin_remainder = 0.0
 
-    def centre(self, values: Array, remainder: Array | None) -> tuple[complex, Array]:
+    def centre(self, values: Array, remainder: Array | None, finite: Any) -> tuple[complex, Array]:
+        values, remainder = values[finite], None if remainder is None else remainder[finite]
         if self.exponent:
             values = times_power_of_two(values, -self.exponent)
         if self.origin is None:
@@ -123,5 +130,6 @@ def _inner(left: complex, right: complex) -> float:
 
 
 def _inner_sum(left: Array, right: Array) -> float:
-    both_complex = np.iscomplexobj(left) and np.iscomplexobj(right)
-    return dot(left.real, right.real) + (dot(left.imag, right.imag) if both_complex else 0.0)
+    if left.dtype == right.dtype:
+        return dot(left.view(np.float64), right.view(np.float64))
+    return dot(left.real, right.real)

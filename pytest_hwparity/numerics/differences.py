@@ -15,7 +15,13 @@ import numpy as np
 
 from pytest_hwparity.numerics.blocks import blocks
 from pytest_hwparity.numerics.formats import Array, Format, format_of
-from pytest_hwparity.numerics.ulp import relative_error_below, remainder_in_steps, steps_between
+from pytest_hwparity.numerics.ulp import (
+    counts_by_bits,
+    relative_error_below,
+    remainder_in_steps,
+    steps_between,
+    steps_by_bits,
+)
 from pytest_hwparity.numerics.values import bits_differ, dot, times_power_of_two, widen
 
 # Half a dozen float64 arrays of this length stay in a core's cache.
@@ -31,8 +37,8 @@ class Differences:
 
     def __init__(self, offset: int, actual: Array, expected: Array, formats: tuple[Format, Format]) -> None:
         self.offset, self.actual, self.expected, self.formats = offset, actual, expected, formats
-        self.got, self._got_remainder = widen(actual, formats[0])
-        self.want, self._want_remainder = widen(expected, formats[1])
+        self.got, self.got_remainder = widen(actual, formats[0])
+        self.want, self.want_remainder = widen(expected, formats[1])
         self.non_finite: Array | None = None
         self.unmatched: Array | None = None
         self._subtract()
@@ -41,8 +47,8 @@ class Differences:
 
     def _subtract(self) -> None:
         difference = self.got - self.want
-        if self._got_remainder is not None or self._want_remainder is not None:
-            difference += _or_zero(self._got_remainder) - _or_zero(self._want_remainder)
+        if self.got_remainder is not None or self.want_remainder is not None:
+            difference += _or_zero(self.got_remainder) - _or_zero(self.want_remainder)
         self.error: Array = np.abs(difference, out=None if np.iscomplexobj(difference) else difference)
         self.worst = int(self.error.argmax())
         self.largest = float(self.error[self.worst])
@@ -56,8 +62,8 @@ class Differences:
             matched &= _same_value(self.got.imag, self.want.imag)
         self.non_finite, self.unmatched = ~finite, ~(finite | matched)
         self.got, self.want = np.where(finite, self.got, 0), np.where(finite, self.want, 0)
-        self._got_remainder, self._want_remainder = (
-            None if part is None else part * finite for part in (self._got_remainder, self._want_remainder)
+        self.got_remainder, self.want_remainder = (
+            None if part is None else part * finite for part in (self.got_remainder, self.want_remainder)
         )
         self._subtract()
 
@@ -118,11 +124,17 @@ class Differences:
         return Fraction(dot(scaled, scaled)) * Fraction(4) ** (exponent + quartered)
 
     def ulps(self, above: float) -> tuple[Array, Array]:
-        """Places, and their distances in steps of the actual format. No other place is beyond `above`."""
+        """The places more than `above` steps of the actual format apart, and their distances."""
         fmt = self.formats[0]
         if not fmt.inexact:
             places = np.flatnonzero(self.error > above)
             return places, self.error[places]
+        if fmt is self.formats[1] and counts_by_bits(fmt):
+            steps = steps_by_bits(self.actual, self.expected)
+            if self.non_finite is not None:
+                steps[self.non_finite] = 0
+            places = np.flatnonzero(steps > steps.dtype.type(min(int(above), 2**fmt.bits - 1)))
+            return places, steps[places]
         if self._is_complex:
             places = np.flatnonzero(self.error)
         else:
@@ -131,11 +143,12 @@ class Differences:
             return places, self.error[:0]
         got, want = self.got[places], self.want[places]
         steps = steps_between(got.real, want.real, fmt)
-        if self._want_remainder is not None:
-            steps -= remainder_in_steps(want, self._want_remainder[places], fmt)
+        if self.want_remainder is not None:
+            steps -= remainder_in_steps(want, self.want_remainder[places], fmt)
         if self._is_complex:
             steps = np.maximum(np.abs(steps), np.abs(steps_between(got.imag, want.imag, fmt)))
-        return places, np.abs(steps)
+        beyond = np.abs(steps) > above
+        return places[beyond], np.abs(steps[beyond])
 
 
 def differences(actual: Array, expected: Array) -> Iterator[Differences]:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_hwparity.numerics.differences import Differences, differences
+from pytest_hwparity.numerics.differences import Differences
 from pytest_hwparity.numerics.formats import Array, Format
 from pytest_hwparity.numerics.messages import number
-from pytest_hwparity.numerics.metrics import Tally
 from pytest_hwparity.numerics.pair import TensorComparison, Verdict
 from pytest_hwparity.numerics.ulp import steps_between
 from pytest_hwparity.numerics.values import bits_differ
@@ -59,17 +58,20 @@ class ElementRule(Rule, ABC):
         limit = self.limit(pair)
         if pair.size == 0 or self.is_proven(pair):
             return Verdict(True, limit)
-        unmatched, count, worst_at, worst = Tally(), 0, None, -1.0
-        for block in differences(pair.actual, pair.expected):
-            unmatched.add(block.offset, block.unmatched)
+        count, worst_at, worst = 0, None, -1.0
+
+        def watch(block: Differences) -> None:
+            nonlocal count, worst_at, worst
             places, badness = self.offenders(pair, block)
             count += places.size
-            if places.size and badness.max() > worst:
+            if places.size and float(badness.max()) > worst:
                 worst, worst_at = float(badness.max()), block.offset + int(places[badness.argmax()])
+
+        pair.measure(watch)
+        unmatched = pair.errors.unmatched
         if worst_at is not None:
-            return Verdict(
-                False, limit, (self.reason(pair, worst_at, worst),), count + unmatched.count, worst_at
-            )
+            reason = self.reason(pair, worst_at, worst)
+            return Verdict(False, limit, (reason,), count + unmatched.count, worst_at)
         if unmatched.count:
             return Verdict(False, limit, (f"limit: {limit}",), unmatched.count, unmatched.first)
         return Verdict(True, limit)
@@ -115,7 +117,7 @@ class Close(ElementRule):
     def tolerance(self, pair: TensorComparison) -> tuple[float, float]:
         """An omitted tolerance is that of the coarser format, or zero if the result is an integer."""
         formats = pair.formats if pair.formats[0].inexact else pair.formats[:1]
-        rtol, atol = (max(values) for values in zip(*map(default_tolerance, formats), strict=True))
+        rtol, atol = map(max, zip(*map(default_tolerance, formats), strict=True))
         return rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
 
     def limit(self, pair: TensorComparison) -> str:
@@ -153,9 +155,7 @@ class Ulp(ElementRule):
         return pair.screen().within_ulp(self.max_ulp)
 
     def offenders(self, pair: TensorComparison, block: Differences) -> tuple[Array, Array]:
-        places, steps = block.ulps(above=self.max_ulp)
-        beyond = steps > self.max_ulp
-        return places[beyond], steps[beyond]
+        return block.ulps(above=self.max_ulp)
 
     def reason(self, pair: TensorComparison, offset: int, badness: float) -> str:
         distance, allowed = number(badness, self.max_ulp), number(self.max_ulp, badness)

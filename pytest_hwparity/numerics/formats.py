@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+_ML_DTYPES: Any = ml_dtypes  # its iinfo and finfo have no annotations
+
 
 @dataclass(frozen=True)
 class Format:
@@ -40,13 +42,13 @@ class Format:
 
 
 def _integer(scalar: Any) -> Format:
-    info = ml_dtypes.iinfo(scalar)
+    info = _ML_DTYPES.iinfo(scalar)
     return Format(np.dtype(scalar).name, np.dtype(scalar), "int", info.bits, int(info.min), int(info.max))
 
 
 def _floating(scalar: Any, kind: Literal["float", "complex"]) -> Format:
     dtype = np.dtype(scalar)
-    info = ml_dtypes.finfo(scalar)
+    info = _ML_DTYPES.finfo(scalar)
     with np.errstate(all="ignore"):
         nan, inf, zero = np.array([np.nan, np.inf, -0.0]).astype(info.dtype).astype(np.float64)
     return Format(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -51,8 +52,12 @@ class Errors:
         if block.largest > self.max_abs:
             self.max_abs, self.largest_at = block.largest, block.offset + block.worst
         self.max_rel = max(self.max_rel, float(np.fmax.reduce(block.relative)))
-        self.max_ulp = float(block.ulps(above=self.max_ulp)[1].max(initial=self.max_ulp))
+        self.max_ulp = max(self.max_ulp, float(block.ulps(above=self.max_ulp)[1].max(initial=0)))
         self.squares += block.squares()
+
+    def if_measured(self, figure: float) -> float:
+        """`figure`, or NaN if the tensors differ and no place is finite on both sides."""
+        return math.nan if self.unmatched.count and self.non_finite.count == self.size else figure
 
     @property
     def mean_square(self) -> Fraction:
@@ -65,14 +70,12 @@ class Errors:
         return next((offset for offset in candidates if offset is not None), None)
 
 
-def measure_errors(actual: Array, expected: Array) -> Errors:
-    errors = Errors(actual.size)
+def survey(actual: Array, expected: Array, *watchers: Callable[[Differences], None]) -> None:
+    """Show every block to each watcher, so that they share the widening and the subtraction."""
     with np.errstate(all="ignore"):
         for block in differences(actual, expected):
-            errors.add(block)
-    if errors.unmatched.count and errors.non_finite.count == errors.size:
-        errors.max_abs = errors.max_rel = errors.max_ulp = math.nan
-    return errors
+            for watch in watchers:
+                watch(block)
 
 
 def finite_peak(array: Array) -> Fraction:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -10,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from pytest_hwparity.numerics import metrics
 from pytest_hwparity.numerics.causes import Cause, explain
 from pytest_hwparity.numerics.convert import to_numpy, torch_format
-from pytest_hwparity.numerics.correlation import Moments, measure_moments
+from pytest_hwparity.numerics.correlation import Correlator, Moments
+from pytest_hwparity.numerics.differences import Differences
 from pytest_hwparity.numerics.formats import Array, Format, format_of
+from pytest_hwparity.numerics.metrics import Errors, finite_peak, psnr_db, square_root, survey
 from pytest_hwparity.numerics.screen import HostScreen, Screen
 from pytest_hwparity.numerics.torch_screen import TorchScreen, share_an_accelerator
 
@@ -90,28 +92,28 @@ class TensorComparison:
 
     @property
     def max_abs(self) -> float:
-        return self.errors.max_abs
+        return self.errors.if_measured(self.errors.max_abs)
 
     @property
     def max_rel(self) -> float:
-        return self.errors.max_rel
+        return self.errors.if_measured(self.errors.max_rel)
 
     @property
     def max_ulp(self) -> float:
-        return self.errors.max_ulp
+        return self.errors.if_measured(self.errors.max_ulp)
 
     @property
     def rms(self) -> float:
-        return math.nan if math.isnan(self.max_abs) else metrics.square_root(self.errors.mean_square)
+        return self.errors.if_measured(square_root(self.errors.mean_square))
 
     @property
     def peak(self) -> float:
         """What `psnr_db` is relative to."""
-        return metrics.square_root(self._peak**2)
+        return square_root(self._peak**2)
 
     @property
     def psnr_db(self) -> float:
-        return math.nan if self.non_finite else metrics.psnr_db(self._peak, self.errors.mean_square)
+        return math.nan if self.non_finite else psnr_db(self._peak, self.errors.mean_square)
 
     @property
     def pcc(self) -> float:
@@ -158,17 +160,27 @@ class TensorComparison:
     def screen(self) -> Screen:
         return (TorchScreen if self._on_device else HostScreen)(*self._sources, self.formats)
 
+    def measure(self, *watchers: Callable[[Differences], None]) -> None:
+        """Gather the errors and the moments in one reading of the tensors, which `watchers` share."""
+        errors, correlator = Errors(self.size), Correlator(self.actual, self.expected)
+        survey(self.actual, self.expected, errors.add, correlator.add, *watchers)
+        self.errors, self.moments = errors, correlator.result()
+
     @cached_property
-    def errors(self) -> metrics.Errors:
-        return metrics.measure_errors(self.actual, self.expected)
+    def errors(self) -> Errors:
+        errors = Errors(self.size)
+        survey(self.actual, self.expected, errors.add)
+        return errors
 
     @cached_property
     def moments(self) -> Moments:
-        return measure_moments(self.actual, self.expected)
+        correlator = Correlator(self.actual, self.expected)
+        survey(self.actual, self.expected, correlator.add)
+        return correlator.result()
 
     @cached_property
     def _peak(self) -> Fraction:
-        return metrics.finite_peak(self.expected) if self._given_peak is None else Fraction(self._given_peak)
+        return finite_peak(self.expected) if self._given_peak is None else Fraction(self._given_peak)
 
 
 def json_number(value: float) -> float | str | None:

@@ -6,6 +6,9 @@ may fail to prove a pass, and the exact comparison then decides; it never proves
 
 from __future__ import annotations
 
+import ctypes
+import math
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -13,20 +16,28 @@ import numpy as np
 
 from pytest_hwparity.numerics.blocks import blocks
 from pytest_hwparity.numerics.correlation import Moments
+from pytest_hwparity.numerics.differences import Differences, differences
 from pytest_hwparity.numerics.formats import Array, Format
-from pytest_hwparity.numerics.values import as_float, bits_of, dot, exact_float, widen
+from pytest_hwparity.numerics.values import as_float, bits_differ, bits_of, dot, exact_float, widen
 
 # Many times the rounding of a few float32 operations.
 ELEMENT_MARGIN = 2.0**-20
 # Twice the worst rounding of a float32 sum over one block.
-SUM_MARGIN = 2.0**-8
+SUM_MARGIN = 2.0**-7
 
 _FIRST_LOOK = 4096
-_BITS_BLOCK_BYTES = 1 << 20
+_BITS_BLOCK_BYTES = 1 << 22
+_FLOAT_BLOCK = 1 << 16
+
+# numpy's comparison writes a mask and reads it back, and takes half as long again as memcmp.
+_memcmp = None
+if os.name == "posix":
+    _memcmp = ctypes.CDLL(None).memcmp
+    _memcmp.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 
 class ErrorBounds(NamedTuple):
-    """Upper bounds on the errors, and the exact peak of expected. Not finite if an element is not."""
+    """Upper bounds on the errors, and the exact peak of expected. `squares` is finite only if all is."""
 
     squares: float
     largest: float
@@ -47,7 +58,7 @@ class Screen(Protocol):
 
     def within_ulp(self, max_ulp: float) -> bool: ...
 
-    def error_bounds(self) -> ErrorBounds | None: ...
+    def error_bounds(self, with_largest: bool) -> ErrorBounds | None: ...
 
     def moments(self) -> Moments | None: ...
 
@@ -77,42 +88,52 @@ class HostScreen:
         if self._formats[0] is not self._formats[1]:
             return False
         elements = _BITS_BLOCK_BYTES // self._actual.itemsize
-        for _, pieces in blocks(self._actual, self._expected, elements=elements):
-            got, want = (bits_of(piece) if piece.nbytes % 8 else piece.view(np.uint64) for piece in pieces)
-            if not (got == want).all():
-                return False
-        return True
+        return all(
+            _same_bytes(got, want) or (any_nan and not bits_differ(got, want, any_nan=True).any())
+            for _, (got, want) in blocks(self._actual, self._expected, elements=elements)
+        )
 
     def within(self, rtol: float, atol: float) -> bool:
-        dtype, rtol, atol = cautious_tolerance(self._formats, rtol, atol)
-        if dtype is None or rtol == atol == 0:
-            return self.same_bits()
+        dtype, safe_rtol, safe_atol = cautious_tolerance(self._formats, rtol, atol)
+        if (dtype is None or rtol == atol == 0) and self.same_bits():
+            return True
         needs_rtol = False
-        for got, want in self._floats(dtype):
-            error = got - want
-            np.abs(error, out=error)
-            if not needs_rtol and float(error.max()) <= atol:
-                continue
-            needs_rtol = True
-            allowed = np.abs(want)
-            allowed *= dtype(rtol)
-            error -= allowed
-            if not float(error.max()) <= atol:
+        for offset, (actual, expected) in blocks(self._actual, self._expected, elements=_FLOAT_BLOCK):
+            if dtype is not None:
+                want = as_float(expected, self._formats[1], dtype)
+                error = as_float(actual, self._formats[0], dtype) - want
+                np.abs(error, out=error)
+                if not needs_rtol and float(error.max()) <= safe_atol:
+                    continue
+                needs_rtol = True
+                allowed = np.abs(want)
+                allowed *= dtype(safe_rtol)
+                error -= allowed
+                if float(error.max()) <= safe_atol:
+                    continue
+            # Too near the limit to tell, or not finite, as in a masked attention score.
+            block = Differences(offset, actual, expected, self._formats)
+            if _has_unmatched(block) or block.beyond(rtol, atol).any():
                 return False
         return True
 
     def within_ulp(self, max_ulp: float) -> bool:
-        return self.same_bits()
+        return self.same_bits() or not any(
+            _has_unmatched(block) or block.ulps(above=max_ulp)[0].size
+            for block in differences(self._actual, self._expected)
+        )
 
-    def error_bounds(self) -> ErrorBounds | None:
+    def error_bounds(self, with_largest: bool) -> ErrorBounds | None:
         dtype = exact_float(*self._formats)
         if dtype is None:
             return None
-        squares = largest = peak = 0.0
-        for got, want in self._floats(dtype):
-            error = got - want
+        squares, largest, peak = 0.0, 0.0 if with_largest else math.inf, 0.0
+        for _, (actual, expected) in blocks(self._actual, self._expected, elements=_FLOAT_BLOCK):
+            want = as_float(expected, self._formats[1], dtype)
+            error = as_float(actual, self._formats[0], dtype) - want
             squares += dot(error, error)  # carries any NaN or infinity
-            largest = max(largest, float(error.max()), -float(error.min()))
+            if with_largest:
+                largest = max(largest, float(error.max()), -float(error.min()))
             peak = max(peak, float(want.max()), -float(want.min()))
         return ErrorBounds.around(squares, largest, peak, self._actual.size, dtype)
 
@@ -125,6 +146,13 @@ class HostScreen:
             sizes[~np.isfinite(sizes)] = 0
             yield float(sizes.max()), dot(sizes, sizes)
 
-    def _floats(self, dtype: Any) -> Iterator[tuple[Array, Array]]:
-        for _, (got, want) in blocks(self._actual, self._expected):
-            yield as_float(got, self._formats[0], dtype), as_float(want, self._formats[1], dtype)
+
+def _has_unmatched(block: Differences) -> bool:
+    return block.unmatched is not None and bool(block.unmatched.any())
+
+
+def _same_bytes(left: Array, right: Array) -> bool:
+    """Whether two contiguous blocks of one size hold the same bytes."""
+    if _memcmp is None:
+        return bool((bits_of(left) == bits_of(right)).all())
+    return bool(_memcmp(left.ctypes.data, right.ctypes.data, left.nbytes) == 0)

@@ -26,6 +26,7 @@ class Psnr(Rule):
     def judge(self, pair: TensorComparison) -> Verdict:
         if (peak := self._proven_peak(pair)) is not None:
             return Verdict(True, self._limit(peak), peak=peak)
+        pair.measure()
         limit = self._limit(pair.peak)
         if pair.errors.non_finite.count:
             return _not_finite(pair, limit, "PSNR")
@@ -53,8 +54,8 @@ class Psnr(Rule):
 
     def _proven_peak(self, pair: TensorComparison) -> float | None:
         """The peak, if the screen shows that the pair passes."""
-        bounds = pair.screen().error_bounds() if pair.size else None
-        if bounds is None or not all(map(math.isfinite, bounds)):
+        bounds = pair.screen().error_bounds(with_largest=self.max_abs is not None) if pair.size else None
+        if bounds is None or not math.isfinite(bounds.squares):
             return None
         if self.max_abs is not None and bounds.largest > self.max_abs:
             return None

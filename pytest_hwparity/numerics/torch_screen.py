@@ -84,7 +84,7 @@ class TorchScreen:
 
         return self._all(near_or_matched, self._scratch(np.float64, 12))
 
-    def error_bounds(self) -> ErrorBounds | None:
+    def error_bounds(self, with_largest: bool) -> ErrorBounds | None:
         dtype = exact_float(*self._formats)
         if dtype is None:
             return None
