@@ -4,6 +4,6 @@ pytest imports all of these at every start. They import numpy, Hypothesis and ve
 once a test that uses `hw` needs them.
 """
 
-pytest_plugins = [
-    f"{__name__}.{concern}" for concern in ("options", "placement", "shapes", "fixture", "given", "summary")
-]
+_CONCERNS = ("options", "placement", "shapes", "fixture", "given", "summary", "evidence", "golden")
+
+pytest_plugins = [f"{__name__}.{concern}" for concern in _CONCERNS]

@@ -25,7 +25,7 @@ def option(config: pytest.Config, name: str) -> Any:
     value = config.getoption(name)
     try:
         return config.getini(name) if value is None else value
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, pytest.UsageError) as error:
         raise pytest.UsageError(f"the ini key {name} is malformed: {error}") from None
 
 

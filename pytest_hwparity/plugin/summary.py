@@ -8,6 +8,7 @@ import pytest
 
 from pytest_hwparity.plugin.options import settings
 from pytest_hwparity.plugin.placement import Placement, locate, placement_of, uses_hw
+from pytest_hwparity.plugin.roles import faces_user
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if not hasattr(config, "workerinput"):
+    if faces_user(config):
         config.pluginmanager.register(Summary(config), "hwparity-summary")
 
 

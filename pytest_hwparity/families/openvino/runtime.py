@@ -7,6 +7,6 @@ import sys
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
-import openvino as ov
+import openvino as ov  # noqa: E402
 
 __all__ = ["ov"]

@@ -9,7 +9,8 @@ def test_it_lists_devices_and_says_why_a_family_is_absent(suite, capsys):
     assert capsys.readouterr().out.splitlines() == [
         "toy:0 (stand-in): a test double, toy 1.0",
         "toy:1 (stand-in): a test double, toy 1.0",
-        "needy is absent: no_such_library is not installed; the needy family needs it (pip install no_such_library)",
+        "needy is absent: no_such_library is not installed; the needy family needs it "
+        "(pip install no_such_library)",
     ]
 
 
