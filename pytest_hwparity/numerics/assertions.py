@@ -25,6 +25,8 @@ from pytest_hwparity.numerics.weakness import Rule, weakness_of
 # Also keeps pytest from printing the arguments, which may be device tensors.
 __tracebackhide__ = True
 
+_LARGEST = FORMATS["float64"].max
+
 
 def assert_bitwise(actual: Any, expected: Any, *, nan: Literal["bits", "any"] = "bits") -> Comparison:
     """The same format and the same bits. `nan="any"` lets any NaN match any NaN."""
@@ -101,13 +103,13 @@ def _check(actual: Any, expected: Any, rule: Rule) -> Comparison:
     return comparison
 
 
-def _limit(name: str, value: Any, highest: float = FORMATS["float64"].max) -> float:
+def _limit(name: str, value: Any, highest: float = _LARGEST) -> float:
     is_number = isinstance(value, numbers.Real) or (
         isinstance(value, np.generic) and value.dtype.name in FORMATS
     )
     if is_number and not isinstance(value, bool | np.bool_ | np.complexfloating):
         exact = value.item() if isinstance(value, np.generic) else value
-        if 0 <= exact <= highest:
+        if 0 <= exact <= min(highest, _LARGEST) or exact == highest:
             return float(exact)
     wanted = {1: "a number from 0 to 1", math.inf: "a number, 0 or more"}.get(
         highest, "a finite number, 0 or more"

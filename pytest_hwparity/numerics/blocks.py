@@ -43,6 +43,12 @@ def blocks(*arrays: Array, elements: int = BLOCK_ELEMENTS) -> Iterator[tuple[int
         offset += pieces[0].size
 
 
+def element_at(array: Array, index: tuple[int, ...]) -> Array:
+    """One element as a block. Reading a scalar can quieten a signalling NaN, or ignore the byte order."""
+    where: tuple[Any, ...] = (*index, ...)
+    return _native(array[where])
+
+
 def _native(piece: Array) -> Array:
     if piece.dtype.isnative:
         return np.ascontiguousarray(piece)

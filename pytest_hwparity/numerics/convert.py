@@ -14,6 +14,9 @@ import numpy as np
 
 from pytest_hwparity.numerics.formats import FORMATS, Array, Format, format_of
 
+# Keeps pytest from printing the arguments.
+__tracebackhide__ = True
+
 _OPENVINO_FORMATS = {
     "boolean": "bool",
     "f8e4m3": "float8_e4m3fn",
@@ -27,7 +30,6 @@ _OPENVINO_FORMATS = {
 
 def to_numpy(tensor: Any) -> Array:
     """`tensor` on the host. The result shares its memory where it can."""
-    __tracebackhide__ = True
     if _is_instance(tensor, "numpy.ma", "MaskedArray") or _is_instance(
         tensor, "torch.masked", "MaskedTensor"
     ):
@@ -107,7 +109,6 @@ def _from_numpy(tensor: Any) -> Array:
 
 
 def _from_torch(tensor: Any) -> Array:
-    __tracebackhide__ = True
     fmt = torch_format(tensor)
     host = tensor.detach().cpu().resolve_conj().resolve_neg()
     if fmt.kind == "float" and fmt.bits <= 16:
@@ -128,7 +129,6 @@ def _openvino_format(name: str) -> Format:
 
 
 def _from_openvino(tensor: Any) -> Array:
-    __tracebackhide__ = True
     fmt = _openvino_format(tensor.element_type.get_type_name())
     data: Array = tensor.data
     if fmt.bits == 4:
@@ -139,7 +139,6 @@ def _from_openvino(tensor: Any) -> Array:
 
 
 def _from_ttnn(tensor: Any) -> Array:
-    __tracebackhide__ = True
     ttnn = sys.modules["ttnn"]
     host = tensor.cpu()
     if host.dtype not in (ttnn.bfloat16, ttnn.bfloat8_b, ttnn.bfloat4_b):

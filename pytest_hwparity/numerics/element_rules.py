@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
+from pytest_hwparity.numerics.blocks import element_at
 from pytest_hwparity.numerics.differences import Differences
 from pytest_hwparity.numerics.formats import Array, Format
 from pytest_hwparity.numerics.messages import number
@@ -133,7 +135,8 @@ class Close(ElementRule):
 
     def reason(self, pair: TensorComparison, offset: int, badness: float) -> str:
         rtol, atol = self.tolerance(pair)
-        allowed = atol + float(np.abs(rtol * np.complex128(pair.expected[pair.index_of(offset)].item())))
+        want = element_at(pair.expected, pair.index_of(offset)).item()
+        allowed = atol + math.hypot(rtol * want.real, rtol * want.imag)
         return (
             f"error {number(badness, allowed)} there, up to {number(allowed, badness)} allowed "
             f"(atol {number(atol)} + rtol {number(rtol)} * |expected|)"

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
-from pytest_hwparity.numerics.blocks import blocks
+from pytest_hwparity.numerics.blocks import element_at
 from pytest_hwparity.numerics.formats import Array, Format
 from pytest_hwparity.numerics.pair import TensorComparison, Verdict
 from pytest_hwparity.numerics.values import bits_of
@@ -57,9 +56,7 @@ def _element(pair: TensorComparison, index: tuple[int, ...]) -> str:
 
 
 def _value(array: Array, index: tuple[int, ...], fmt: Format) -> str:
-    # A slice, since reading a scalar can quieten a signalling NaN.
-    where: tuple[Any, ...] = (*index, ...)
-    _, (element,) = next(blocks(array[where]))
+    element = element_at(array, index)
     parts = bits_of(element)
     bits = " ".join(f"0x{int(part):0{2 * parts.itemsize}x}" for part in parts)
     shortest = element[0] if fmt.precision == 24 else element[0].item()

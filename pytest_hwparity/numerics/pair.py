@@ -153,6 +153,7 @@ class TensorComparison:
         """Compute every figure and cause now, so that later writes to the tensors cannot change them."""
         for name in (*FIGURES, "peak", "explanations"):
             getattr(self, name)
+        self._sources, self._on_device = (self.actual, self.expected), False  # lets go of device memory
 
     def index_of(self, offset: int) -> tuple[int, ...]:
         return tuple(int(position) for position in np.unravel_index(offset, self.shape))
