@@ -1,32 +1,90 @@
-"""Why two tensors differ."""
+"""Why two tensors differ: each detector tests one explanation on the data."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from pytest_hwparity.numerics.blocks import blocks
+from pytest_hwparity.numerics.causes import affine, layouts, leftovers, precision, regions, specials
+from pytest_hwparity.numerics.causes.case import Case
+from pytest_hwparity.numerics.causes.cause import Cause
+from pytest_hwparity.numerics.causes.pair import Pair
+from pytest_hwparity.numerics.causes.permutation import permuted
+from pytest_hwparity.numerics.causes.shifts import shifted
 from pytest_hwparity.numerics.formats import Array, format_of
 
 __all__ = ["Cause", "explain"]
 
 
-@dataclass(frozen=True)
-class Cause:
-    """One explanation of a mismatch, with a sentence that gives the figures behind it."""
-
-    id: str
-    evidence: str
-
-
 def explain(actual: Array, expected: Array) -> list[Cause]:
-    """The causes that fit the difference, likeliest first."""
-    if not (format_of(actual.dtype).kind == format_of(expected.dtype).kind == "float"):
+    """The causes that fit the difference between two tensors of one shape, likeliest first.
+
+    Equal tensors have none, and so has unrelated data.
+    """
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.size == 0:
         return []
-    flipped = 0
     with np.errstate(all="ignore"):
-        for _, pieces in blocks(actual, expected):
-            got, want = (piece.astype(np.float64) for piece in pieces)
-            flipped += int(np.count_nonzero((got == 0) & (want == 0) & (np.signbit(got) != np.signbit(want))))
-    return [Cause("signed-zero", f"{flipped:,} zeros have the other sign")] if flipped else []
+        if "complex" not in (format_of(actual.dtype).kind, format_of(expected.dtype).kind):
+            return _explain_real(actual, expected)
+        real, imaginary = map(_explain_real, _parts(actual), _parts(expected))
+    return _merged(real, imaginary)
+
+
+def _explain_real(actual: Array, expected: Array) -> list[Cause]:
+    case = Case(Pair(actual, expected))
+    if causes := _of_the_whole(case):
+        return causes
+    found = [permuted(case)] if case.scrambled else _of_some_elements(case)
+    return [cause for cause in found if cause]
+
+
+def _of_the_whole(case: Case) -> list[Cause]:
+    """One change to the whole tensor. It accounts for every difference, so nothing else is tried."""
+    if cause := layouts.byte_swapped(case) or layouts.transposed(case) or layouts.tilized(case):
+        return [cause]
+    if causes := affine.scale_and_offset(case):
+        return causes
+    return [cause] if (cause := shifted(case)) else []
+
+
+def _of_some_elements(case: Case) -> list[Cause | None]:
+    edges = [specials.flush_to_zero(case), specials.saturation(case)]
+    block = regions.single_block(case)
+    fill = [leftovers.unwritten(case), specials.non_finite(case)]
+    if case.faults.held and np.isinf(case.faults.held).all():
+        fill.reverse()  # infinity comes from overflow more often than from poison
+    places = [
+        regions.tail(case),
+        block,
+        *fill,
+        permuted(case),
+        None if block else regions.several_blocks(case),
+    ]
+    bits = [specials.signed_zero(case), specials.nan_payload(case)]
+    rounding = [precision.truncation(case), precision.lower_precision(case)]
+    if not any(rounding):
+        rounding = [precision.rounding_noise(case)]
+    rest = [*rounding, leftovers.outlier(case)]
+    if case.pair.integral:
+        rest.reverse()  # an index or a count that is off by one was not rounded
+    return [*edges, *places, *bits, *rest]
+
+
+def _parts(array: Array) -> tuple[Array, Array]:
+    if format_of(array.dtype).kind == "complex":
+        return array.real, array.imag
+    return array, np.broadcast_to(np.zeros((), array.dtype), array.shape)
+
+
+def _merged(real: list[Cause], imaginary: list[Cause]) -> list[Cause]:
+    """One list for both parts of a complex tensor. Noise in one part ranks below a fault in the other."""
+    evidence: dict[str, dict[str, str]] = {}
+    for part, causes in (("real", real), ("imaginary", imaginary)):
+        for cause in causes:
+            evidence.setdefault(cause.id, {})[part] = cause.evidence
+    merged = []
+    for name, parts in evidence.items():
+        if parts.get("real") == parts.get("imaginary"):
+            parts = {"real and imaginary": parts["real"]}
+        merged.append(Cause(name, "; ".join(f"in the {part} parts, {text}" for part, text in parts.items())))
+    return sorted(merged, key=lambda cause: cause.id == "rounding-noise")
