@@ -39,19 +39,26 @@ def seconds(call: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
+def failing_numpy(actual: Array, expected: Array) -> Callable[[], None]:
+    """numpy's assertion on the same values in float32, made to go the whole way to its report.
+
+    It returns at once if NaN or infinity is misplaced, and it passes signed zeros and NaN payloads.
+    """
+    got, want = actual.astype(np.float32), expected.astype(np.float32)
+    special = ~(np.isfinite(got) & np.isfinite(want))
+    got[special] = want[special] = 0
+    got.flat[0] += 1
+    return lambda: np.testing.assert_allclose(got, want)
+
+
 def cost(cause: str, actual: Array, expected: Array, repeats: int) -> str:
-    """The best time of `explain`, and its share of numpy's on the same values in float32."""
+    """The best time of `explain`, and its share of numpy's."""
     if (named := first_cause(actual, expected)) != cause:
         return f"named {named}"
-    got, want = actual.astype(np.float32), expected.astype(np.float32)
-    if cause in ("signed-zero", "nan-payload"):
-        got.flat[0] += 1  # numpy sees neither fault, and must fail to be timed
-    ours, numpy = [], []
-    for _ in range(repeats):
-        ours.append(seconds(lambda: explain(actual, expected)))
-        with np.errstate(all="ignore"):
-            numpy.append(seconds(lambda: np.testing.assert_allclose(got, want)))
-    return f"{min(ours) * 1e3:.0f} ms, {min(ours) / min(numpy):.0%}"
+    with np.errstate(all="ignore"):
+        calls = (lambda: explain(actual, expected), failing_numpy(actual, expected))
+        ours, numpy = np.min([[seconds(call) for call in calls] for _ in range(repeats)], axis=0)
+    return f"{ours * 1e3:.0f} ms, {ours / numpy:.0%}"
 
 
 def extra_mebibytes(actual: Array, expected: Array) -> float:
@@ -67,9 +74,7 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=300, help="planted cases for each cause")
     parser.add_argument("--first-seed", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument(
-        "--times", type=int, default=10, help="size of the larger tensor; numpy needs 3 GiB at 10"
-    )
+    parser.add_argument("--times", type=int, default=10, help="size of the larger tensor")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.cases)
 

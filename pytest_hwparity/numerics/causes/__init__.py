@@ -43,23 +43,19 @@ def _of_the_whole(case: Case) -> list[Cause]:
     if cause := layouts.byte_swapped(case) or layouts.transposed(case) or layouts.tilized(case):
         return [cause]
     if causes := affine.scale_and_offset(case):
-        return causes
+        # A ramp in reverse order is also a line.
+        reordered = permuted(case) if len(causes) > 1 else None
+        return [reordered] if reordered else causes
     return [cause] if (cause := shifted(case)) else []
 
 
 def _of_some_elements(case: Case) -> list[Cause | None]:
     edges = [specials.flush_to_zero(case), specials.saturation(case)]
-    block = regions.single_block(case)
+    unit = regions.tail(case) or regions.single_block(case)
     fill = [leftovers.unwritten(case), specials.non_finite(case)]
     if case.faults.held and np.isinf(case.faults.held).all():
         fill.reverse()  # infinity comes from overflow more often than from poison
-    places = [
-        regions.tail(case),
-        block,
-        *fill,
-        permuted(case),
-        None if block else regions.several_blocks(case),
-    ]
+    places = [unit, *fill, permuted(case), None if unit else regions.several_blocks(case)]
     bits = [specials.signed_zero(case), specials.nan_payload(case)]
     rounding = [precision.truncation(case), precision.lower_precision(case)]
     if not any(rounding):

@@ -63,7 +63,8 @@ def _at_limit(case: Case, actual: Array) -> Array:
 def _mostly_beyond_rounding(grid: Grid, values: Values) -> bool:
     live = values[(values.actual != 0) | (values.expected != 0)]
     whole_step = np.abs(live.error) >= grid.step(live.expected) * (1.01 if grid.precision else 1)
-    return live.error.size >= 2 and bool(whole_step.mean() >= 0.25) and bool(live.actual.any())
+    # Values that became zero were lost, whatever line runs through them.
+    return bool(np.count_nonzero(whole_step & (live.actual != 0)) >= max(2, live.error.size / 4))
 
 
 def _noise_size(case: Case) -> Array:
@@ -114,12 +115,10 @@ def _magnified_step(case: Case, line: Line) -> float:
     stored = Grid.of(case.pair.expected_format)
     if stored.precision:
         return abs(line.gain) * stored.least_step / 2
-    noisy = case.sample.positions.size >= 32
-    return (
-        (abs(line.gain) + 0.1 if noisy and case.sample.values.expected.std() >= 4 else 0.0)
-        + 0.5 * noisy
-        + 1e-6
-    )
+    if case.sample.positions.size < 32:
+        return 1e-6
+    off_by_one = abs(line.gain) + 0.1 if case.sample.values.expected.std() >= 4 else 0.0
+    return 0.501 + off_by_one
 
 
 def _follows_expected(case: Case, predicted: Values, parameters: int) -> bool:
@@ -134,7 +133,9 @@ def _follows_expected(case: Case, predicted: Values, parameters: int) -> bool:
     unit = np.abs(expected).max()
     variation = float(np.std(expected / unit))
     unexplained = np.maximum(np.abs(predicted.error) - case.grid.step(actual) / 2, 0)
-    rounding_apart = _rms(unexplained / unit) <= variation / 10
+    # A few distinct values can lie roughly on a line by chance.
+    margin = 10 if np.unique(expected).size >= 8 else 500
+    rounding_apart = _rms(unexplained / unit) <= variation / margin
     return rounding_apart and (actual.size >= 32 or _rms(predicted.error / unit) <= variation / 3)
 
 

@@ -30,7 +30,9 @@ def byte_swapped(case: Case) -> Cause | None:
     if not case.probes.size or np.median(probes.distance) > 0.25:
         return None
     match = match_restored(case, restored, np.ones(actual.shape, bool))
-    return match and Cause("byte-swapped", f"{match.scope} match with their {actual.itemsize} bytes reversed")
+    if not match:
+        return None
+    return Cause("byte-swapped", f"reversing each value's {actual.itemsize} bytes mends {match.scope}")
 
 
 def transposed(case: Case) -> Cause | None:

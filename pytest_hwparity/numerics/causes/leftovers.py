@@ -85,21 +85,25 @@ def outlier(case: Case) -> Cause | None:
     few = max(1, min(16, live / 6), live / 500)
     if not survey.complete or not 0 < survey.wrong <= few or pair.size < 3:
         return None
-    right = np.count_nonzero(case.significant & ~case.wrong_in_sample)
-    bits = case.sample.bits_per_match
-    if bits and max(right, pair.size - survey.wrong if pair.size > 64 else 0) * bits < 8 * min(
-        survey.wrong, 2
-    ):
+    alone = survey.unequal == survey.wrong
+    if not (alone or case.survey.wrong) or not _enough_is_right(case):
         return None
     positions = survey.positions
     touching = np.isin(positions + 1, positions) | np.isin(positions + pair.width, positions)
     if survey.wrong > 3 and touching.mean() > 0.5:
         return None
-    values = pair.values_at(positions)
-    worst = int(np.nan_to_num(np.abs(values.error), nan=np.inf).argmax())
-    noise = "" if survey.unequal == survey.wrong else " beyond rounding noise"
+    error = np.abs(pair.values_at(positions).error)
+    worst = int(np.where(np.isnan(error), np.inf, error).argmax())
     return Cause(
         "outlier",
-        f"only {counted(survey.wrong, 'isolated element')} of {pair.size:,} {'is' if survey.wrong == 1 else 'are'} "
-        f"wrong{noise}, by up to {abs(values.error[worst]):.3g} at {pair.index(int(positions[worst]))}",
+        f"only {counted(survey.wrong, 'isolated element')} of {pair.size:,} "
+        f"{'is' if survey.wrong == 1 else 'are'} wrong{'' if alone else ' beyond rounding noise'}, "
+        f"by up to {error[worst]:.3g} at {pair.index(int(positions[worst]))}",
     )
+
+
+def _enough_is_right(case: Case) -> bool:
+    """Unrelated tensors also agree nearly everywhere if they are small, or nearly all zero."""
+    right = int(np.count_nonzero(case.significant & ~case.wrong_in_sample))
+    constant = case.sample.bits_per_match == 0
+    return constant or right * max(case.sample.bits_per_match, 0.5) >= 8 * min(case.faults.wrong, 2)

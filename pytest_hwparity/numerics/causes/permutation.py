@@ -14,6 +14,7 @@ import numpy as np
 from pytest_hwparity.numerics.causes.case import Case
 from pytest_hwparity.numerics.causes.cause import Cause
 from pytest_hwparity.numerics.causes.pair import Pair, Values, take
+from pytest_hwparity.numerics.causes.sample import SAMPLE_ELEMENTS, spread_over
 from pytest_hwparity.numerics.formats import Array
 
 LEVELS = 1 << 12
@@ -24,7 +25,7 @@ MOST_DRIFT = 0.2
 
 def permuted(case: Case) -> Cause | None:
     pair, sample = case.pair, case.sample
-    if not case.scrambled and case.survey.wrong < 2:
+    if not case.scrambled and (case.survey.wrong < 2 or (case.survey.held and case.survey.wrong > 2)):
         return None
     if not case.scrambled and case.survey.complete and case.survey.wrong < pair.size // 16:
         positions = case.survey.positions
@@ -52,7 +53,8 @@ def _same_values(
     ):
         return True
     levels = _Levels(distinct)
-    walk = levels.random_walk(values) * total / actual.size
+    values = values[spread_over(actual.size, SAMPLE_ELEMENTS)]
+    walk = levels.random_walk(values) * total / values.error.size
     busy = walk >= 0.5
     if np.count_nonzero(busy) < 8 or not _similar(values):
         return False

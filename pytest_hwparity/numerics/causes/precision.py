@@ -56,23 +56,19 @@ def lower_precision(case: Case) -> Cause | None:
         return None
     if grid != Grid.of(fmt):
         name = {"float16": "float16 or TF32"}.get(grid.name, grid.name)
-        return Cause(
-            "lower-precision",
-            f"the {fmt} result has only {grid.precision} significant bits{f', as in {name},' if name else ''} "
-            f"in {case.sample.scope(int(np.isfinite(case.sample.values.actual).sum()))}",
-        )
+        like = f", as in {name}," if name else ""
+        scope = case.sample.scope(int(np.isfinite(case.sample.values.actual).sum()))
+        found = f"the {fmt} result has only {grid.precision} significant bits{like} in {scope}"
+        return Cause("lower-precision", found)
     bits = _bits_kept(case)
     if bits > _bits_stored(case) - MOST_BITS_LOST_TO_NOISE:
         return None
-    like = [
-        f", as if the inputs were rounded to {name}"
-        for low, high, name in _ROUNDED_INPUTS
-        if low <= bits < high
-    ]
+    names = [name for low, high, name in _ROUNDED_INPUTS if low <= bits < high]
+    like = f", as if the inputs were rounded to {names[0]}" if names else ""
     return Cause(
         "lower-precision",
         f"the {fmt} result agrees to about {bits:.1f} of its {fmt.precision} bits over "
-        f"{case.sample.scope(case.sample.positions.size)}{''.join(like)}",
+        f"{case.sample.scope(case.sample.positions.size)}{like}",
     )
 
 

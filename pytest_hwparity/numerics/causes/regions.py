@@ -99,7 +99,10 @@ def _is_band(case: Case, ranges: dict[int, range]) -> bool:
 def several_blocks(case: Case) -> Cause | None:
     """An aligned run of tiles, or a few rows, columns, channels or tiles apart from one another."""
     ranges = _aligned_box(case, tiles=None)
-    return (ranges and _box_cause(case, ranges)) or _few_lines(case) or _few_tiles(case)
+    box = _box_cause(case, ranges) if ranges else None
+    if box and ranges and 2 * case.faults.wrong > _box_size(case, ranges) * _visible_share(case):
+        return box
+    return _few_lines(case) or _few_tiles(case) or box
 
 
 def _aligned_box(case: Case, tiles: int | None) -> dict[int, range] | None:
@@ -124,7 +127,7 @@ def _aligned(span: Span, length: int, tiles: int | None) -> range | None:
             cover = range(span.first // tile * tile, min(length, (span.last // tile + 1) * tile))
             most = tile * (tiles or (length if tile >= TILE else 1))
             # Elements at the edge of a tile can be right by chance, as zeros often are.
-            slack = 0 if exact or tile < 16 else min(len(cover), TILE) // 4
+            slack = 0 if exact or not 16 <= len(cover) <= tile else min(len(cover), TILE) // 4
             if len(cover) <= most and len(cover) - len(span.indices) <= slack:
                 return cover
     return None
@@ -134,13 +137,16 @@ def _box_cause(case: Case, ranges: dict[int, range]) -> Cause | None:
     pair = case.pair
     where = np.unravel_index(case.sample.positions, pair.shape)
     inside = np.all([(where[axis] >= r.start) & (where[axis] < r.stop) for axis, r in ranges.items()], axis=0)
-    size = math.prod(len(ranges.get(axis, range(length))) for axis, length in enumerate(pair.shape))
-    if not _confined(case, size, inside):
+    if not _confined(case, _box_size(case, ranges), inside):
         return None
     names = ", ".join(pair.name_range(axis, indices) for axis, indices in ranges.items())
     sides = [str(len(indices)) for indices in ranges.values() if len(indices) > 1]
     what = f", an aligned block of {'x'.join(sides)}, are" if sides else " is"
     return _only("block", case, names + what)
+
+
+def _box_size(case: Case, ranges: dict[int, range]) -> int:
+    return math.prod(len(ranges.get(axis, range(length))) for axis, length in enumerate(case.pair.shape))
 
 
 def _few_lines(case: Case) -> Cause | None:

@@ -49,7 +49,7 @@ class Sample:
 
 
 def spread_over(length: int, count: int) -> Array:
-    """Up to `count` rising indices, one from each equal part; jittered so as not to fall in step with tiles."""
+    """Up to `count` rising indices, one from each equal part, jittered to stay out of step with tiles."""
     if count >= length:
         return np.arange(length)
     edges = np.arange(count + 1) * length // count

@@ -29,8 +29,10 @@ class Shift:
     def __call__(self, positions: Array) -> Array:
         along = self.along(positions)
         target = along + self.distance
-        moved = positions + (target % self.length - along) * self.stride
-        return moved if self.wraps else np.where((target >= 0) & (target < self.length), moved, -1)
+        moved: Array = positions + (target % self.length - along) * self.stride
+        if not self.wraps:
+            moved[(target < 0) | (target >= self.length)] = -1
+        return moved
 
     def along(self, positions: Array) -> Array:
         return positions // self.stride % self.length

@@ -34,7 +34,7 @@ class Span:
         self.first = min(self.first, int(indices.min()))
         self.last = max(self.last, int(indices.max()))
         if self.members is not None:
-            self.members.update(np.unique(indices)[: FEW_INDICES + 1].tolist())
+            self.members.update(indices.tolist())
             if len(self.members) > FEW_INDICES:
                 self.members = None
 
@@ -70,17 +70,22 @@ class Survey:
     def _read(self, offset: int, actual: Array, expected: Array) -> None:
         values = self.pair.values(actual, expected, self.pair.narrowest_float)
         error, magnitude = np.abs(values.error), np.abs(values.expected)
-        scale = self._magnitudes.around(magnitude) if self.tolerance.noise else 0.0
-        wrong = error > self.tolerance.allowed(magnitude, scale)
-        unequal = error != 0
-        largest = error.max()
+        unequal, largest, special = error != 0, error.max(), None
         if not np.isfinite(largest):
-            special, same = ~np.isfinite(error), same_special(values)
-            largest = np.where(special, 0, error).max()
-            unequal &= ~same
-            wrong |= special & unequal
-            self._count_non_finite(offset, values, special & unequal)
+            same = same_special(values)
             self._count_payloads(actual, expected, same)
+            unequal &= ~same
+            special = ~np.isfinite(error)
+            largest = np.fmax.reduce(error * ~special, axis=None, initial=0)
+            special &= unequal
+        if unequal.any():
+            scale = self._magnitudes.around(magnitude) if self.tolerance.noise else 0.0
+            wrong = error > self.tolerance.allowed(magnitude, scale)
+            if special is not None and special.any():
+                wrong |= special
+                self._count_non_finite(offset, values, special)
+        else:
+            wrong = unequal
         self.largest_error = max(self.largest_error, float(largest))
         self.unequal += int(np.count_nonzero(unequal))
         if self.pair.format.inexact and (zero := values.actual == 0).any():

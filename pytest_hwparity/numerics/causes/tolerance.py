@@ -67,8 +67,9 @@ def measured(pair: Pair, grid: Grid, values: Values, scale: Array) -> Tolerance:
     bulk = beyond_half_step[(magnitude >= scale / 2) & (beyond_half_step < MOST_NOISE / 4)]
     noise = least
     if bulk.size >= FEWEST_TO_MEASURE:
-        ceiling = min(64 * float(np.median(bulk)), MOST_NOISE * _variation(expected))
-        ceiling = max(ceiling, min(8 * epsilon, 1 / 16))
+        ceiling = max(64 * float(np.median(bulk)), min(8 * epsilon, 1 / 16))
+        # Errors as large as the differences between values are not noise, however small beside the values.
+        ceiling = min(ceiling, MOST_NOISE * _variation(expected))
         # In an 8-bit format one step is already most of the way to a fault.
         excess = beyond_half_step if epsilon < 1 / 16 else (error - magnitude * epsilon - least_step) / size
         plausible = excess[excess < ceiling]

@@ -15,7 +15,7 @@ SIDES = (17, 24, 31, 32, 33, 40, 47, 64, 65, 96, 100, 112, 127, 128, 144, 200, 3
 
 @dataclass
 class Scene:
-    """A correct result, `good`, in float64 and with the noise of its kernel, and what it is judged against."""
+    """A correct result, `good`, in float64 with its kernel's noise, and what it is judged against."""
 
     good: np.ndarray
     expected: np.ndarray
@@ -271,10 +271,7 @@ def byte_swapped(rng):
 def outlier(rng):
     scene = draw_scene(rng, draw_shape(rng))
     where = scattered(rng, scene.good)
-    scene.good[where] = (scene.good + (scene.like_good(rng) - scene.good) * np.abs(signs(rng, scene.good)))[
-        where
-    ]
-    scene.good[where] += np.sign(scene.good[where]) * np.abs(scene.expected[where]).astype(np.float64)
+    scene.good[where] = (2 * scene.like_good(rng) - scene.good)[where]
     return scene.stored(scene.good), scene
 
 
