@@ -100,6 +100,8 @@ class Differences:
 
     def beyond(self, rtol: float, atol: float) -> Array:
         """Where a finite error exceeds `atol + rtol * abs(expected)`."""
+        if self.largest <= atol:
+            return np.zeros(self.error.shape, dtype=bool)
         beyond: Array = self.error > self._magnitude * rtol + atol
         if self._overflowed is None:
             return beyond

@@ -129,7 +129,7 @@ def test_openvino_tensors_mean_what_openvino_says(ov, name):
     raw = tensor.data.view(np.uint8).reshape(-1)
     raw[:] = np.random.default_rng(0).integers(0, 2 if name == "boolean" else 120, raw.size)
     ops = ov.opset13
-    as_float = ops.convert(ov.op.Constant(tensor), ov.Type.f32)
+    as_float = ops.convert(ov.op.Constant(tensor), ov.Type.f64 if name == "i32" else ov.Type.f32)
     folded = ov.Model([as_float], [])
     passes = pytest.importorskip("openvino.passes")
     manager = passes.Manager()

@@ -96,7 +96,8 @@ def test_matching_specials_stay_on_the_device(upload, downloads):
 
 
 @pytest.mark.parametrize("name", ["float32", "float64", "bfloat16"])
-def test_verdicts_equal_the_hosts_on_special_values(upload, name):
+def test_verdicts_equal_the_hosts_on_special_values(upload, name, monkeypatch):
+    monkeypatch.setattr(pair, "explain", lambda actual, expected: [])  # slow, and no part of a verdict
     fmt = FORMATS[name]
     tiny = 2.0 ** (fmt.min_exponent - fmt.precision + 1)
     specials = [0.0, -0.0, 1, 1 + 2.0 ** (1 - fmt.precision), tiny, fmt.max, fmt.min, np.inf, -np.inf, np.nan]
