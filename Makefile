@@ -5,10 +5,10 @@ BIN := .venv/bin
 .PHONY: run test lint
 
 run: .venv/ready
-	$(BIN)/pytest -m "cpu or torch or openvino" --smallest
+	$(BIN)/devrun -t 600 -- $(BIN)/pytest -m "cpu or torch or openvino" --smallest
 
 test: .venv/ready
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --hw-emulate $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

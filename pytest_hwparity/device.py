@@ -32,6 +32,13 @@ class DeviceInfo:
     description: str
     kind: Literal["hardware", "simulator", "stand-in"] = "hardware"
     versions: Mapping[str, str] = field(default_factory=dict, hash=False)
+    #: True if many processes may use it at once, as with a CPU. Otherwise they take turns.
+    shared: bool = False
+    #: Names the lock and the quarantine; by default the id. Families that reach one card use one name.
+    card: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "card", self.card or self.id)
 
     @property
     def id(self) -> str:
@@ -40,6 +47,11 @@ class DeviceInfo:
     def __str__(self) -> str:
         versions = "".join(f", {library} {version}" for library, version in self.versions.items())
         return f"{self.id} ({self.kind}): {self.description}{versions}"
+
+
+def pci_card(domain: int, bus: int, device: int) -> str:
+    """The `card` of whatever sits at this PCI address."""
+    return f"pci:{domain:04x}:{bus:02x}:{device:02x}"
 
 
 class Trace(ABC):
@@ -67,6 +79,8 @@ class Device(ABC):
     family: ClassVar[str]
     #: The vendor's own object, for direct calls.
     handle: Any = None
+    #: What --hw-watcher sets in the child, where the user has not.
+    watcher_environment: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, info: DeviceInfo) -> None:
         """Open the device. A subclass may take keyword arguments: they come from the family's marker."""
@@ -93,6 +107,25 @@ class Device(ABC):
     def could_exist(cls, name: str) -> bool:
         """Whether another machine might have this device: then it is absent here, not misspelt."""
         return name.isdecimal()
+
+    @classmethod
+    def stand_in(cls) -> DeviceInfo | None:
+        """What --hw-emulate uses where the device is absent. Its kind is "stand-in"."""
+        return None
+
+    @classmethod
+    def environment(cls, info: DeviceInfo) -> Mapping[str, str]:
+        """Variables that the child for this device starts with, such as one that hides the other cards."""
+        return {}
+
+    @classmethod
+    def watcher_output(cls, info: DeviceInfo, since: float) -> str:
+        """What the vendor's watcher has logged since that time. It is called without opening the device."""
+        return ""
+
+    def fault_in(self, error: BaseException) -> Literal["HANG", "CRASH"] | None:
+        """Whether `error` means that the device is lost to this process, which must then be replaced."""
+        return None
 
     def upload(self, array: Array) -> Any:
         """A new device tensor that holds a copy of `array`."""

@@ -84,7 +84,8 @@ def _require_same_outputs(actual: Any, expected: Any, against: str) -> None:
         if tensor.shape != wanted[name].shape:
             output = f'output "{name}"' if name else "the result"
             raise ParityError(
-                f"{output} has shape {tensor.shape} from the kernel, but {wanted[name].shape} from {against}; "
+                f"{output} has shape {tensor.shape} from the kernel, "
+                f"but {wanted[name].shape} from {against}; "
                 "make both return the same shape, since nothing is broadcast"
             )
 

@@ -98,7 +98,7 @@ class Protocol:
             _, second = self._call_eagerly("eager-2", new_buffers)
             if self._check.deterministic:
                 hint = (
-                    "the values were the same, in new buffers: look for a stale address, kept state or a race.\n"
+                    "same values, new buffers: look for a stale address, kept state or a race.\n"
                     "If the kernel may vary from run to run, pass deterministic=False"
                 )
                 self._judge.outputs(
@@ -140,7 +140,7 @@ class Protocol:
 
                 trace = self._device.capture(record, list(named_leaves(buffers).values()))
                 if trace.empty:
-                    hint = "the kernel did no work, or did it on another stream. To skip tracing, pass trace=False"
+                    hint = "the kernel did no work, or used another stream. To opt out, pass trace=False"
                     raise self._judge.failure("capture", "the recording is empty", hint)
             for stage, cases in zip(TRACE_STAGES[1:], replays, strict=True):
                 with self._stage(stage):

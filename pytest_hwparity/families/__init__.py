@@ -61,6 +61,10 @@ class Families:
             raise DeviceUnavailable(f"no {family} device was found")
         return found
 
+    def stand_in(self, family: str) -> DeviceInfo | None:
+        with _failure_as_absence(family):
+            return self.load(family).stand_in()
+
     def find(self, family: str, name: str = "") -> DeviceInfo:
         if not name:
             return self.discover(family)[0]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import ml_dtypes
 import numpy as np
@@ -18,11 +19,13 @@ def host_description() -> str:
 class CpuDevice(Device):
     family = "cpu"
     handle = np
+    # glibc then fills fresh and freed memory, which exposes reads of either.
+    watcher_environment: ClassVar[Mapping[str, str]] = {"MALLOC_PERTURB_": "165"}
 
     @classmethod
     def discover(cls) -> Sequence[DeviceInfo]:
         versions = {"numpy": np.__version__, "ml_dtypes": ml_dtypes.__version__}
-        return [DeviceInfo(cls.family, "0", host_description(), versions=versions)]
+        return [DeviceInfo(cls.family, "0", host_description(), versions=versions, shared=True)]
 
     @classmethod
     def could_exist(cls, name: str) -> bool:

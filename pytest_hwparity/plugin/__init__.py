@@ -4,6 +4,16 @@ pytest imports all of these at every start. They import numpy, Hypothesis and ve
 once a test that uses `hw` needs them.
 """
 
-_CONCERNS = ("options", "placement", "shapes", "fixture", "given", "summary", "evidence", "golden")
+_CONCERNS = (
+    "options",
+    "placement",
+    "shapes",
+    "fixture",
+    "given",
+    "summary",
+    "evidence",
+    "golden",
+    "supervision",
+)
 
 pytest_plugins = [f"{__name__}.{concern}" for concern in _CONCERNS]

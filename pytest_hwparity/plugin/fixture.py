@@ -13,10 +13,12 @@ from pytest_hwparity.plugin.options import settings
 from pytest_hwparity.plugin.placement import Placement, locate, placement_of, uses_hw
 
 if TYPE_CHECKING:
-    from pytest_hwparity.device import Device, DeviceInfo
+    from pytest_hwparity.device import Device
     from pytest_hwparity.plugin.hardware import Hardware
+    from pytest_hwparity.plugin.open_devices import OpenDevices
     from pytest_hwparity.report.record import Record
 
+_DEVICE = pytest.StashKey["Device"]()
 _RECORD = pytest.StashKey["Record"]()
 
 
@@ -24,38 +26,18 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hooks)
 
 
-class _OpenDevices:
-    """A device stays open until a test asks for it with other options."""
-
-    def __init__(self, config: pytest.Config) -> None:
-        self._families = settings(config).families
-        self._open: dict[str, tuple[dict[str, Any], Device]] = {}
-
-    def get(self, info: DeviceInfo, options: dict[str, Any]) -> Device:
-        if info.id in self._open and self._open[info.id][0] != options:
-            self._open.pop(info.id)[1].close()
-        if info.id not in self._open:
-            self._open[info.id] = options, self._families.load(info.family)(info, **options)
-        return self._open[info.id][1]
-
-    def close(self) -> None:
-        from contextlib import ExitStack
-
-        with ExitStack() as stack:
-            for _, device in self._open.values():
-                stack.callback(device.close)
-
-
 @pytest.fixture(scope="session")
-def _hwparity_devices(pytestconfig: pytest.Config) -> Iterator[_OpenDevices]:
-    devices = _OpenDevices(pytestconfig)
+def _hwparity_devices(pytestconfig: pytest.Config) -> Iterator[OpenDevices]:
+    from pytest_hwparity.plugin.open_devices import OpenDevices
+
+    devices = OpenDevices(pytestconfig)
     yield devices
     devices.close()
 
 
 @pytest.fixture
 def hw(
-    request: pytest.FixtureRequest, _hwparity_placement: Placement, _hwparity_devices: _OpenDevices
+    request: pytest.FixtureRequest, _hwparity_placement: Placement, _hwparity_devices: OpenDevices
 ) -> Hardware:
     """The device that the test's family marker names, or `cpu`. `hw.check` runs the hang protocol on it."""
     from pytest_hwparity.device import DeviceUnavailable
@@ -72,6 +54,7 @@ def hw(
     except DeviceUnavailable as error:
         reason = str(error)
     else:
+        item.stash[_DEVICE] = device
         return Hardware(device, item, record)
     _unavailable(item, reason)
 
@@ -80,8 +63,8 @@ def _unavailable(item: pytest.Item, reason: str) -> NoReturn:
     __tracebackhide__ = True
     placement = placement_of(item)
     record_of(item)["unavailable"] = reason
-    if placement.family in settings(item.config).required:
-        pytest.fail(f"{placement} is required (--hw-require), but {reason}", pytrace=False)
+    if why := settings(item.config).required.get(placement.family):
+        pytest.fail(f"{placement} is required ({why}), but {reason}", pytrace=False)
     raise pytest.skip.Exception(f"{placement}: {reason}", _use_item_location=True)
 
 
@@ -112,18 +95,36 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     _unavailable(item, reason)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+def fault_in(item: pytest.Item, error: BaseException) -> str | None:
+    """HANG or CRASH, if the test's device takes `error` to mean that it is lost."""
+    return item.stash[_DEVICE].fault_in(error) if _DEVICE in item.stash else None
+
+
+def with_section(longrepr: Any, title: str, text: str) -> Any:
+    if not hasattr(longrepr, "addsection"):
+        return f"{longrepr}\n{text}"
+    longrepr.addsection(title, text)
+    return longrepr
+
+
+# The outermost wrapper, so that xfail cannot excuse a lost device.
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     if not (uses_hw(item) or _RECORD in item.stash):
         return (yield)
     record = record_of(item)
     report = yield
-    report.hwparity = record  # type: ignore[attr-defined]
-    if report.failed and (rerun := rerun_line(item)) not in report.longreprtext:
+    vars(report)["hwparity"] = record
+    fault = fault_in(item, call.excinfo.value) if call.excinfo else None
+    if fault:
+        report.outcome = "failed"
+        vars(report).pop("wasxfail", None)
+        vars(report)["hwparity_fault"] = fault
+    if report.failed and ((rerun := rerun_line(item)) not in report.longreprtext or fault):
         failed = [f"at stage {stage} " for stage, status in record["stages"].items() if status == "failed"]
-        text = f"failed {''.join(failed[-1:])}on {record['device']} ({record['kind']})\n{rerun}"
-        if hasattr(report.longrepr, "addsection"):
-            report.longrepr.addsection("hwparity", text)  # type: ignore[union-attr]
-        else:
-            report.longrepr = f"{report.longrepr}\n{text}"
+        what = f"{fault}: the device was lost" if fault else "failed"
+        text = f"{what} {''.join(failed[-1:])}on {record['device']} ({record['kind']})\n{rerun}"
+        report.longrepr = with_section(report.longrepr, "hwparity", text)
     return report

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from contextlib import nullcontext
 from functools import wraps
 from typing import Any
 
 import pytest
+from _pytest._io.saferepr import saferepr
 
+from pytest_hwparity.plugin.fixture import fault_in
 from pytest_hwparity.plugin.identity import seed_of
 from pytest_hwparity.plugin.placement import uses_hw
+from pytest_hwparity.plugin.roles import is_child
+
+
+class _DeviceLost(BaseException):
+    """Not an Exception, so that Hypothesis stops instead of shrinking on a wedged device."""
 
 
 def _given_function(item: pytest.Item) -> Any:
-    test = getattr(item, "obj", None) if uses_hw(item) else None
+    test = getattr(item, "obj", None) if uses_hw(item) or is_child(item.config) else None
     return getattr(test, "__func__", test) if getattr(test, "is_hypothesis_test", False) else None
 
 
@@ -28,16 +36,21 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     from pytest_hwparity.inputs.draws import stable_draws
 
     failures: list[Exception] = []
-    with pytest.MonkeyPatch.context() as patch, stable_draws():
-        _adapt_settings(item, test, patch)
-        patch.setattr(test.hypothesis, "inner_test", _noting_failures(test.hypothesis.inner_test, failures))
+    with pytest.MonkeyPatch.context() as patch, stable_draws() if uses_hw(item) else nullcontext():
+        if uses_hw(item):
+            _adapt_settings(item, test, patch)
+        patch.setattr(test.hypothesis, "inner_test", _watched(item, test.hypothesis.inner_test, failures))
         try:
             return (yield)
+        except _DeviceLost:
+            pass
         except Flaky:
-            if not failures:
+            if not (failures and uses_hw(item)):
                 raise
-    # A mismatch that does not repeat is a finding about the device, not a flaw in the test.
-    item.add_report_section("call", "hwparity", "the same example did not fail the same way when run again")
+            # A mismatch that does not repeat is a finding about the device, not a flaw in the test.
+            item.add_report_section(
+                "call", "hwparity", "the same example did not fail the same way when run again"
+            )
     raise failures[-1]
 
 
@@ -59,18 +72,34 @@ def _adapt_settings(item: pytest.Item, test: Any, patch: pytest.MonkeyPatch) -> 
         patch.setattr(test, "_hypothesis_internal_use_seed", seed_of(item))
 
 
-def _noting_failures(inner_test: Any, failures: list[Exception]) -> Any:
+def _watched(item: pytest.Item, inner_test: Any, failures: list[Exception]) -> Any:
     from hypothesis.errors import HypothesisException
+
+    fixtures = getattr(item, "fixturenames", ())
 
     @wraps(inner_test)
     def run_example(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
+        # After a hang or an abort, this is all that is known of the example.
+        drawn = (f"{name}={_brief(value)}" for name, value in kwargs.items() if name not in fixtures)
+        example = ", ".join(drawn)
+        item.ihook.pytest_hwparity_example(item=item, example=example)
         try:
             return inner_test(*args, **kwargs)
         except HypothesisException:
             raise
         except Exception as error:
             failures[:] = [error]
+            if fault_in(item, error):
+                item.add_report_section("call", "hwparity", f"Hypothesis example: {example}")
+                raise _DeviceLost from None
             raise
 
     return run_example
+
+
+def _brief(value: Any) -> str:
+    """Tensors by shape alone: printing one can wait on its device."""
+    if hasattr(value, "shape") and hasattr(value, "dtype") and len(value.shape):
+        return f"<{value.dtype} tensor of shape {tuple(value.shape)}>"
+    return saferepr(value, 300)

@@ -14,5 +14,9 @@ def pytest_hwparity_stage(item: pytest.Item, stage: str, running: bool) -> None:
     """A stage is about to start, or has ended."""
 
 
+def pytest_hwparity_example(item: pytest.Item, example: str) -> None:
+    """A Hypothesis example is about to run."""
+
+
 def pytest_hwparity_judged(item: pytest.Item, judgement: Judgement) -> None:
     """Outputs were compared, and passed or failed."""

@@ -8,13 +8,26 @@ import shlex
 import pytest
 
 from pytest_hwparity.plugin.options import settings
-from pytest_hwparity.plugin.placement import PLACEMENT_FIXTURE, parameters, placement_of
+from pytest_hwparity.plugin.placement import (
+    PLACEMENT_FIXTURE,
+    assigned_card,
+    parameters,
+    placement_of,
+    uses_hw,
+)
 
 
 def _local_id(item: pytest.Item) -> str:
     """The node id after the file's path. `item.nodeid` may carry an xdist group as well."""
-    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
-    return "::".join([*classes, item.name])
+    inside = [
+        node.name for node in item.listchain()[1:] if not isinstance(node, pytest.Directory | pytest.File)
+    ]
+    return "::".join(inside)
+
+
+def portable_id(item: pytest.Item) -> str:
+    """An id that is the same in an xdist worker and in its child."""
+    return f"{item.path}::{_local_id(item)}"
 
 
 def seed_of(item: pytest.Item) -> int:
@@ -40,6 +53,12 @@ def rerun_line(item: pytest.Item) -> str:
         if family == placement_of(item).family or (in_matrix and item.get_closest_marker(family)):
             for name in names:
                 words += ["--hw-device", f"{family}:{name}".removesuffix(":")]
-    if chosen.no_trace:
-        words.append("--no-trace")
+    if assigned_card(item):
+        words += ["--hw-device", str(placement_of(item))]
+    flags = {"--no-trace": chosen.no_trace, "--hw-emulate": chosen.emulate}
+    flags["--hw-isolate=all"] = not uses_hw(item) and item.config.getoption("hw_isolate") == "all"
+    words += [flag for flag, given in flags.items() if given]
+    # Without its deadline, a hang would take ten minutes to show again.
+    if timeout := item.config.getoption("timeout", None):
+        words.append(f"--timeout={timeout:g}")
     return f"rerun: {shlex.join(words)}"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import Any
 
 import pytest
 
 from pytest_hwparity.families import Families
+from pytest_hwparity.guard.environment import DEVRUN_DEVICE, UNDER_DEVRUN
 
 DEFAULT_SEED = 0
 
@@ -47,6 +49,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         metavar="FAMILY",
     )
+    add_option(
+        parser, "--hw-emulate", "where a device is absent, use its family's stand-in", action="store_true"
+    )
 
 
 class Settings:
@@ -56,6 +61,7 @@ class Settings:
         self.families = Families()
         self.smallest = bool(option(config, "hw_smallest"))
         self.no_trace = bool(option(config, "hw_no_trace"))
+        self.emulate = bool(option(config, "hw_emulate"))
         seed = str(option(config, "hw_seed") or DEFAULT_SEED).strip()
         if not seed.isdecimal():
             raise pytest.UsageError(f"--hw-seed {seed}: give a whole number, 0 or more")
@@ -71,10 +77,37 @@ class Settings:
                     self.devices[family].append(name)
         except ValueError as error:
             raise pytest.UsageError(f"--hw-device FAMILY:NAME: {error}") from None
+        if held := os.environ.get(DEVRUN_DEVICE):
+            family, _, name = held.partition(":")
+            self.devices.setdefault(family, [name])
+
+        #: The families whose absence is a failure, each with what made it so.
+        self.required: dict[str, str] = {}
+        if UNDER_DEVRUN in os.environ and not self.emulate:
+            named = _named_in(config.getoption("markexpr")) & set(self.families.names)
+            self.required.update(dict.fromkeys(named, "named with -m under devrun"))
         try:
-            self.required = set(map(self.families.canonical, _split(option(config, "hw_require"), r"[\s,]+")))
+            for family in _split(option(config, "hw_require"), r"[\s,]+"):
+                self.required[self.families.canonical(family)] = "--hw-require"
         except ValueError as error:
             raise pytest.UsageError(f"--hw-require: {error}") from None
+
+
+def _named_in(expression: str) -> set[str]:
+    """The markers that a -m expression asks for, leaving out those that it negates."""
+    named, negated, negate_next = set(), [False], False
+    for word in re.findall(r"[()]|[^\s()]+", expression):
+        if word == "not":
+            negate_next = not negate_next
+            continue
+        if word == "(":
+            negated.append(negated[-1] != negate_next)
+        elif word == ")":
+            negated = negated[:-1] or [False]
+        elif negated[-1] == negate_next:
+            named.add(word)
+        negate_next = False
+    return named
 
 
 def _split(values: list[str], separator: str) -> list[str]:

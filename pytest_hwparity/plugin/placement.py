@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
-from pytest_hwparity.plugin.options import settings
+from pytest_hwparity.plugin.options import Settings, settings
 
 if TYPE_CHECKING:
     from pytest_hwparity.device import DeviceInfo
@@ -25,6 +25,7 @@ class Placement(NamedTuple):
         return f"{self.family}:{self.name}" if self.name else self.family
 
 
+_ASSIGNED = pytest.StashKey[str]()
 _LOCATED = pytest.StashKey["dict[Placement, DeviceInfo | str]"]()
 
 
@@ -53,21 +54,41 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize(PLACEMENT_FIXTURE, matrix, ids=str, indirect=True)
 
 
-def placement_of(item: pytest.Item) -> Placement:
+def _asked_for(item: pytest.Item) -> Placement:
     placement: Placement = parameters(item).get(PLACEMENT_FIXTURE) or _placements(item)[0]
     return placement
 
 
+def placement_of(item: pytest.Item) -> Placement:
+    family, name = _asked_for(item)
+    return Placement(family, name or assigned_card(item))
+
+
+def assign_card(item: pytest.Item, name: str) -> None:
+    """Give a test that would take any device of its family this one."""
+    item.stash[_ASSIGNED] = name
+
+
+def assigned_card(item: pytest.Item) -> str:
+    return item.stash.get(_ASSIGNED, "")
+
+
+def device_of(item: pytest.Item) -> DeviceInfo | None:
+    """None if the test uses no device, or an absent one."""
+    info = locate(item.config, placement_of(item)) if uses_hw(item) else ""
+    return None if isinstance(info, str) else info
+
+
 @pytest.fixture(name=PLACEMENT_FIXTURE)
 def _placement(request: pytest.FixtureRequest) -> Placement:
-    wanted, placement = _placements(request.node), placement_of(request.node)
+    wanted, placement = _placements(request.node), _asked_for(request.node)
     if placement not in wanted or (len(wanted) > 1 and not hasattr(request, "param")):
         pytest.fail(
             f"this test should run on {', '.join(map(str, wanted))}, but it got its family's marker or `hw` "
             "too late to be parametrised; take `hw` as an argument, and mark the function, class or module",
             pytrace=False,
         )
-    return placement
+    return placement_of(request.node)
 
 
 def locate(config: pytest.Config, placement: Placement) -> DeviceInfo | str:
@@ -77,10 +98,25 @@ def locate(config: pytest.Config, placement: Placement) -> DeviceInfo | str:
     located = config.stash.setdefault(_LOCATED, {})
     if placement not in located:
         try:
-            located[placement] = settings(config).families.find(*placement)
+            located[placement] = _find(settings(config), placement)
         except DeviceUnavailable as reason:
             located[placement] = str(reason)
     return located[placement]
+
+
+def _find(chosen: Settings, placement: Placement) -> DeviceInfo:
+    from pytest_hwparity.device import DeviceUnavailable
+
+    required = placement.family in chosen.required
+    try:
+        info = chosen.families.find(*placement)
+    except DeviceUnavailable:
+        if chosen.emulate and not required and (stand_in := chosen.families.stand_in(placement.family)):
+            return stand_in
+        raise
+    if required and info.kind == "stand-in":
+        raise DeviceUnavailable(f"{info.id} is only a stand-in")
+    return info
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Generator, Hashable
 from typing import Any
 
 import pytest
@@ -108,21 +108,28 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         items[:] = [item for item in items if item not in larger]
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_finish(session: pytest.Session) -> None:
-    """Sort last of all, so that --ff and shuffling plugins cannot put a large shape first."""
-    items = session.items
-    sizes = {item: size for item in items if (size := size_of(item))}
+def ladders(items: list[pytest.Item]) -> list[list[int]]:
+    """The positions of the tests that must run in order of size, in groups."""
     functions: dict[Hashable, dict[Hashable, list[int]]] = defaultdict(lambda: defaultdict(list))
     for position, item in enumerate(items):
-        if item in sizes:
+        if size_of(item):
             functions[_function_of(item)][ladder_of(item)].append(position)
-    for ladders in functions.values():
-        groups = list(ladders.values())
+    found = []
+    for by_parameters in functions.values():
+        groups = list(by_parameters.values())
         # Where each shape comes with parameters of its own, the whole test is one ladder.
-        if len({frozenset(sizes[items[position]] for position in group) for group in groups}) > 1:
+        if len({frozenset(size_of(items[position]) for position in group) for group in groups}) > 1:
             groups = [sorted(position for group in groups for position in group)]
-        for positions in groups:
-            ordered = sorted((items[position] for position in positions), key=sizes.__getitem__)
-            for position, item in zip(positions, ordered, strict=True):
-                items[position] = item
+        found += groups
+    return found
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> Generator[None]:
+    """Sort after every other plugin, so that --ff or a shuffle cannot put a large shape first."""
+    items = session.items
+    for positions in ladders(items):
+        ordered = sorted((items[position] for position in positions), key=lambda item: size_of(item) or ())
+        for position, item in zip(positions, ordered, strict=True):
+            items[position] = item
+    return (yield)

@@ -27,6 +27,7 @@ class Summary:
         self._results: dict[str, tuple[str, Record]] = {}
         self._announced: set[str] = set()
         self._missing: list[str] = []
+        self._faults: list[str] = []
 
     def _announce(self, device: str, headline: str) -> list[str]:
         lines = [] if device in self._announced else [f"hwparity: {headline}"]
@@ -45,6 +46,8 @@ class Summary:
         return lines
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if fault := getattr(report, "hwparity_fault", None):
+            self._faults.append(f"{fault} {report.nodeid}")
         record: Record | None = getattr(report, "hwparity", None)
         if record is None:
             return
@@ -72,7 +75,7 @@ class Summary:
                 found = (locate(self._config, Placement(family, n)) for n in chosen.devices.get(family, [""]))
                 reasons += [reason for reason in found if isinstance(reason, str)]
             self._missing += [
-                f"{family} is required (--hw-require), but {reason}"
+                f"{family} is required ({chosen.required[family]}), but {reason}"
                 for reason in dict.fromkeys(reasons)
                 if reason
             ]
@@ -80,12 +83,12 @@ class Summary:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
-        if not (self._results or self._missing):
+        if not (self._results or self._missing or self._faults):
             return
         from pytest_hwparity.report.terminal import summary_lines
 
         terminalreporter.section(f"hwparity, seed {settings(self._config).seed}")
         for line in summary_lines(list(self._results.values())):
             terminalreporter.line(line)
-        for line in self._missing:
+        for line in (*self._faults, *self._missing):
             terminalreporter.line(line, red=True)

@@ -1,8 +1,11 @@
 import shutil
 import textwrap
+import uuid
 from pathlib import Path
 
 import pytest
+
+from pytest_hwparity.guard.environment import DEVRUN_DEVICE, LOCK_TOKENS, UNDER_DEVRUN
 
 PRELUDE = """\
 import numpy as np
@@ -38,8 +41,8 @@ class Suite:
         self.pytester.makepyfile(**{name: PRELUDE + textwrap.dedent(source)})
 
     def run(self, *args):
-        """Run in this process, which is quick."""
-        result = self.pytester.runpytest_inprocess(*args)
+        """Run unsupervised in this process, which is quick."""
+        result = self.pytester.runpytest_inprocess("--hw-isolate=off", *args)
         reports = getattr(result.reprec, "getreports", lambda name: [])("pytest_runtest_logreport")
         result.names = [report.nodeid.partition("::")[2] for report in reports if report.when == "setup"]
         result.records = {
@@ -58,8 +61,17 @@ def _preloaded():
     import numpy.random  # noqa: F401
 
     import pytest_hwparity.plugin.hardware
+    import pytest_hwparity.plugin.open_devices
     import pytest_hwparity.report.terminal
     import pytest_hwparity.strategies  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def _private_locks(tmp_path_factory, monkeypatch):
+    """No test of the plugin may lock or quarantine the machine's devices, or notice an outer devrun."""
+    monkeypatch.setenv("HWPARITY_LOCK_DIR", str(tmp_path_factory.getbasetemp() / "locks" / uuid.uuid4().hex))
+    for name in (UNDER_DEVRUN, DEVRUN_DEVICE, LOCK_TOKENS):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pytest_hwparity.device import Device, DeviceInfo, UnknownDevice
 from pytest_hwparity.families.openvino.model import PRECISION_HINT, CompiledModel
@@ -32,6 +32,8 @@ class OpenVinoDevice(Device):
     """`handle` is the `ov.Core`."""
 
     family = "openvino"
+    # oneDNN then prints each primitive that it runs, so a hang's last output names the last one.
+    watcher_environment: ClassVar[Mapping[str, str]] = {"ONEDNN_VERBOSE": "1"}
 
     def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)
@@ -45,7 +47,11 @@ class OpenVinoDevice(Device):
         versions = {"openvino": ov.__version__.partition("-")[0]}
         return [
             DeviceInfo(
-                cls.family, name, core.get_property(name, "FULL_DEVICE_NAME").strip(), versions=versions
+                cls.family,
+                name,
+                core.get_property(name, "FULL_DEVICE_NAME").strip(),
+                versions=versions,
+                shared=name == "CPU",
             )
             for name in sorted(core.available_devices, key=lambda name: name != "CPU")
         ]

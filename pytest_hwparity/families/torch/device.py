@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from pytest_hwparity.device import Device, DeviceInfo, Trace
+from pytest_hwparity.device import Device, DeviceInfo, Trace, pci_card
 from pytest_hwparity.families.cpu import host_description
 from pytest_hwparity.families.torch.fx_trace import FxTrace
 from pytest_hwparity.families.torch.gpu_trace import GraphTrace
@@ -29,11 +29,19 @@ class TorchDevice(Device):
     def discover(cls) -> Sequence[DeviceInfo]:
         versions = {"torch": str(torch.__version__)}
         runtime = {"HIP": torch.version.hip} if torch.version.hip else {"CUDA": torch.version.cuda}
-        gpus = [
-            DeviceInfo(cls.family, f"cuda:{i}", torch.cuda.get_device_name(i), versions=versions | runtime)
-            for i in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-        ]
-        return [*gpus, DeviceInfo(cls.family, "cpu", host_description(), versions=versions)]
+        gpus = []
+        for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+            gpu = torch.cuda.get_device_properties(index)
+            # The index depends on the visibility variables; the place on the bus does not.
+            card = (
+                pci_card(gpu.pci_domain_id, gpu.pci_bus_id, gpu.pci_device_id)
+                if hasattr(gpu, "pci_bus_id")
+                else ""
+            )
+            gpus.append(
+                DeviceInfo(cls.family, f"cuda:{index}", gpu.name, versions=versions | runtime, card=card)
+            )
+        return [*gpus, DeviceInfo(cls.family, "cpu", host_description(), versions=versions, shared=True)]
 
     @classmethod
     def find(cls, name: str) -> DeviceInfo:
@@ -42,6 +50,14 @@ class TorchDevice(Device):
     @classmethod
     def could_exist(cls, name: str) -> bool:
         return re.fullmatch(r"cuda:\d+", name.lower()) is not None
+
+    def fault_in(self, error: BaseException) -> Literal["CRASH"] | None:
+        if self.handle.type == "cuda" and isinstance(error, RuntimeError):
+            try:
+                torch.cuda.synchronize(self.handle)
+            except RuntimeError:  # a sticky error: every later call fails too
+                return "CRASH"
+        return None
 
     def upload(self, array: Array) -> Any:
         return _from_numpy(array).to(self.handle)

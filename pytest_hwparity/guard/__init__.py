@@ -1,0 +1,1 @@
+"""Deadlines, process groups and locks. Standard library only, and POSIX only."""
