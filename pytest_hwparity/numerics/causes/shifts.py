@@ -35,7 +35,8 @@ class Shift:
         return moved
 
     def along(self, positions: Array) -> Array:
-        return positions // self.stride % self.length
+        along: Array = positions // self.stride % self.length
+        return along
 
     def by(self, distance: int, wraps: bool) -> Shift:
         return Shift(self.name, self.length, self.stride, distance, wraps)

@@ -30,7 +30,7 @@ def flush_to_zero(actual, expected):
 
 
 def truncation(actual, expected):
-    bits(actual)[::2] -= 1
+    bits(actual)[::2] -= actual[::2] != 0
     return actual
 
 
