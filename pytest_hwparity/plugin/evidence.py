@@ -38,7 +38,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     folder = _folder(config)
     if folder is None:
-        if config.getoption("xmlpath", None):
+        # A supervised child has the option cleared, since its parent writes the file.
+        if any(getattr(options, "xmlpath", None) for options in (config.option, config.known_args_namespace)):
             config.pluginmanager.register(Measuring(None), PLUGIN_NAME)
         return
     try:

@@ -22,7 +22,15 @@ from pytest_hwparity.numerics.trees import map_leaves, named_leaves
 from pytest_hwparity.plugin.fixture import record_of
 from pytest_hwparity.plugin.identity import rerun_line
 from pytest_hwparity.plugin.options import settings
-from pytest_hwparity.plugin.placement import PLACEMENT_FIXTURE, parameters, uses_hw
+from pytest_hwparity.plugin.placement import (
+    PLACEMENT_FIXTURE,
+    Placement,
+    assigned_card,
+    locate,
+    parameters,
+    placement_of,
+    uses_hw,
+)
 from pytest_hwparity.report.matrix import without_device
 
 __tracebackhide__ = True
@@ -62,11 +70,7 @@ class Golden:
 
         item = self._item
         record = record_of(item) if uses_hw(item) else None
-        owner = {
-            "test": self._test_name(),
-            "name": name,
-            "device": record["device"] if record and per_device else "",
-        }
+        owner = {"test": self._test_name(), "name": name, "device": self._device() if per_device else ""}
         path = golden_path(item.path, owner)
         start = item.config.invocation_params.dir
         shown = os.path.relpath(path, start) if path.is_relative_to(start) else str(path)
@@ -93,6 +97,15 @@ class Golden:
             inputs=None,
             hint="\n".join(hints),
         )
+
+    def _device(self) -> str:
+        """Whichever card xdist dealt a test that named none, its golden is the default card's."""
+        item = self._item
+        if not uses_hw(item):
+            return ""
+        family, name = placement_of(item)
+        info = locate(item.config, Placement(family, "" if assigned_card(item) else name))
+        return record_of(item)["device"] if isinstance(info, str) else info.id
 
     def _test_name(self) -> str:
         """The same with and without a matrix of devices, and wherever pytest's root is."""

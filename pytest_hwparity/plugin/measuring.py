@@ -57,7 +57,10 @@ class Measuring:
             if call.when == "teardown":
                 del item.stash[_LEDGER]
         if error and report.failed and self._limit is not None:
-            setattr(report, EVIDENCE, self._evidence(item, error, self._limit))
+            found = self._evidence(item, error, self._limit)
+            if call.excinfo and call.excinfo.value is not error:
+                found["message"] += f"\nraised as {call.excinfo.exconly()}"
+            setattr(report, EVIDENCE, found)
         if call.when == "teardown":
             self._behind.clear()
         return report

@@ -77,10 +77,11 @@ class Run:
     def _failure(self, test_id: str, phase: Phase) -> dict[str, Any]:
         text = _tidy(phase.text)
         reruns = re.findall(r"\brerun: (pytest .*)", text)
-        failure = {
+        stages = phase.record["stages"] if phase.record and phase.fault else {}
+        failure: dict[str, Any] = {
             "phase": phase.when,
             "message": text,
-            "stage": None,
+            "stage": next((stage for stage in stages if stages[stage] == "failed"), None),
             "against": None,
             "rerun": reruns[-1] if reruns else shlex.join(["pytest", test_id, "--hw-seed", str(self._seed)]),
             "outputs": [],

@@ -1,0 +1,224 @@
+import io
+import json
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pytest_hwparity.cli import main
+from pytest_hwparity.files.safetensors import encode
+
+X = np.linspace(1, 2, 64 * 64).astype(np.float16).reshape(64, 64)
+
+
+@pytest.fixture
+def compare(tmp_path, monkeypatch, capsys):
+    """Gives the exit code and all that was printed."""
+    monkeypatch.chdir(tmp_path)
+    return lambda words: (main(["compare", *words.split()]), "".join(capsys.readouterr()))
+
+
+def write(files):
+    for name, content in files.items():
+        path = Path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            if path.suffix.lower() == ".npy":
+                np.save(file, content)
+            elif path.suffix == ".npz":
+                np.savez(file, **content)
+            else:
+                file.write(encode(content) if isinstance(content, dict) else bytes(content))
+
+
+def statuses(compare, words):
+    code, text = compare(f"{words} --json")
+    return code, {tensor["name"]: tensor["status"] for tensor in json.loads(text)["tensors"]}
+
+
+def nudged(steps):
+    array = X.copy()
+    array.view(np.uint16)[3, 5] += steps
+    return array
+
+
+@pytest.mark.parametrize("actual", ["a.npy", "a.npz", "a.safetensors", "a.bin", "a.f16"])
+def test_any_format_compares_with_any_other(compare, actual):
+    for array, code in ((X, 0), (nudged(1), 1)):
+        write({actual: {"y": array} if actual in ("a.npz", "a.safetensors") else array, "e.npy": X})
+        found, text = compare(f"{actual} e.npy --dtype float16 --shape 64x64")
+        assert found == code
+        assert ("worst at (3, 5)" in text) == bool(code)
+
+
+@pytest.mark.parametrize(
+    ("passing", "failing"),
+    [
+        ("--ulp 2", "--ulp 1"),
+        ("--ulp 2", "--ulp 0"),
+        ("--psnr 90", "--psnr 100"),
+        ("--psnr 100 --peak 100", "--psnr 100 --peak 2"),
+        ("--peak 2", "--peak 0.001"),
+        ("--max-abs 0.002", "--max-abs 0.001"),
+        ("--psnr 60 --max-abs 0.002", "--psnr 60 --max-abs 0.001"),
+        ("--rtol 0.002", "--rtol 0"),
+        ("--rtol 0 --atol 0.002", "--rtol 0 --atol 0.001"),
+        ("--psnr 60 --ulp 2 --atol 0.01", "--psnr 60 --ulp 1 --atol 0.01"),
+    ],
+)
+def test_each_limit_passes_and_fails(compare, passing, failing):
+    write({"a.npy": nudged(2), "e.npy": X})
+    assert [compare(f"a.npy e.npy {limits}")[0] for limits in (passing, failing)] == [0, 1]
+
+
+@pytest.mark.parametrize("limit", ["--psnr nan", "--ulp -1", "--atol inf", "--rtol 0,1"])
+def test_a_limit_that_is_no_number_is_refused(compare, limit):
+    with pytest.raises(SystemExit, match="2"):
+        compare(f"a.npy e.npy {limit}")
+
+
+def test_json_has_the_figures_of_matches_and_the_cause_of_mismatches(compare):
+    write({"a.npz": {"right": X, "wrong": X * 2}, "e.npz": {"right": X, "wrong": X}})
+    code, text = compare("a.npz e.npz --json --html page.html")
+    report = json.loads(text)
+    right, wrong = report["tensors"]
+    assert (code, report["passed"], report["version"]) == (1, False, 1)
+    assert (right["metrics"]["psnr_db"], wrong["metrics"]["max_abs"]) == ("inf", 2)
+    assert wrong["explanations"][0]["id"] == "scale"
+    assert "heatmap" not in wrong and "data-heatmap" in Path("page.html").read_text()
+
+
+def test_folders_match_by_path_across_formats(compare):
+    write(
+        {"a/l2.bin": X, "a/l10.NPY": X, "a/sub/l2.npy": X + 1, "a/set.npz": {"p": X, "q": X}, "a/new.npy": X}
+    )
+    write({"e/l2.npy": X, "e/l10.npz": {"y": X}, "e/sub/l2.npy": X, "e/set.safetensors": {"p": X, "r": X}})
+    write({"a/manifest.json": b"{}", "e/.hidden.npy": X})
+    Path("a/sub/loop").symlink_to("..")
+    code, found = statuses(compare, "a e --dtype f16")
+    assert code == 1
+    assert list(found.items()) == [
+        ("l2", "match"),
+        ("l10/y", "match"),
+        ("new", "only in actual"),
+        ("set/p", "match"),
+        ("set/q", "only in actual"),
+        ("set/r", "only in expected"),
+        ("sub/l2", "mismatch"),
+    ]
+    assert "not read as tensors: a/manifest.json" in compare("a e --dtype f16")[1]
+
+
+def test_files_that_differ_only_in_suffix_are_all_compared(compare):
+    write({"a/x.npy": X, "a/x.bin": X + 1, "a/x.0": X, "e/x.npy": X, "e/x.bin": X, "e/x.0": X})
+    assert statuses(compare, "a e --dtype f16") == (
+        1,
+        {"x.0": "match", "x.bin": "mismatch", "x.npy": "match"},
+    )
+
+
+def test_an_archive_compares_with_a_folder(compare):
+    write({"a.npz": {"p": X, "q": X}, "e/p.npy": X, "e/q.npy": X})
+    assert statuses(compare, "a.npz e") == (0, {"p": "match", "q": "match"})
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "words"),
+    [
+        ({"x": X}, {"y": X}, '"x" is only in actual'),
+        ({"x": X}, {}, "missing from expected"),
+        ({"x": X}, {"x": X[:1]}, "got shape (64, 64), expected (1, 64)"),
+        ({"x": X[:0]}, {"x": X}, "got shape (0, 64)"),
+        ({"x": X}, {"x": X.astype("f4")}, "got format float16, expected float32"),
+        ({"x": -X * 0}, {"x": X * 0}, "signed-zero"),
+    ],
+)
+def test_mismatches_without_a_wrong_value(compare, actual, expected, words):
+    write({"a.npz": actual, "e.npz": expected})
+    code, text = compare("a.npz e.npz --html page.html")
+    assert code == 1 and words in text
+
+
+def test_a_match_that_proves_little_says_so(compare):
+    write({"a.npz": {"zeros": X * 0, "empty": X[:0]}})
+    code, text = compare("a.npz a.npz")
+    assert code == 0
+    assert "all zeros" in text and "it is empty" in text and "the same path" in text
+
+
+@pytest.mark.parametrize(
+    ("files", "words", "cause"),
+    [
+        ({"e.npy": X}, "a.npy e.npy", "a.npy does not exist"),
+        ({"a.npy": X[:0], "e.npy": X[:0]}, "a.npy e.npy", "nothing to compare: every tensor is empty"),
+        ({"a.bin": b"", "e.bin": b""}, "a.bin e.bin --dtype f16", "nothing to compare"),
+        (
+            {"a/x.f16": X, "e/x.f16": X},
+            "a e",
+            "neither side holds a tensor; not read as tensors (raw files need",
+        ),
+        (
+            {"a.bin": X[1:], "e.npy": X},
+            "a.bin e.npy --dtype f16",
+            "4,032 elements, but e.npy has shape (64, 64)",
+        ),
+        ({"a.bin": X, "e.npy": X}, "a.bin e.npy --dtype float17", "--dtype: float17 is not a supported"),
+        ({"a/x.npy": X, "a/y.pkl": b"", "e/x.npy": X}, "a e", "pickle"),
+        ({"a/x/y.npy": X, "a/x.npz": {"y": X}, "e/x.npy": X[:0], "e/z.npy": X}, "a e", 'both named "x/y"'),
+        ({"a/x.npy": X, "a/x.bin": X, "a/x.npy.bin": X}, "a a --dtype f16", "repeated suffix"),
+        ({"a.npy": X, "e.npy": X}, "a.npy e.npy --html e.npy", "not a page of ours"),
+        ({"a.npy": X, "e.npy": X}, "a.npy e.npy --html .", "not a regular file"),
+    ],
+)
+def test_unusable_input(compare, files, words, cause):
+    write(files)
+    code, text = compare(words)
+    assert code == 2 and cause in text
+    assert all(Path(name).exists() for name in files)
+
+
+def test_an_earlier_page_does_not_outlive_a_run_that_exits_early(compare):
+    write({"a.npy": X, "e.npy": X})
+    assert compare("a.npy e.npy --html out/page.html")[0] == 0
+    assert Path("out/page.html").exists()
+    assert compare("gone.npy e.npy --html out/page.html")[0] == 2
+    assert not Path("out/page.html").exists()
+
+
+def test_only_the_page_needs_the_extra(compare, monkeypatch):
+    write({"a.safetensors": {"x": X}, "e.npy": X})
+    for library in ("jinja2", "safetensors"):
+        monkeypatch.setitem(sys.modules, library, None)
+    assert compare("a.safetensors e.npy")[0] == 0
+    assert compare("a.safetensors e.npy --html page.html") == (
+        2,
+        "hwparity compare: --html needs jinja2: pip install 'pytest-hwparity[report]'\n",
+    )
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_shows_only_on_a_terminal(compare, monkeypatch, terminal):
+    stderr = type("Stream", (io.StringIO,), {"isatty": lambda self: terminal})()
+    write({"a.npz": {"[/red]": X}, "e.npz": {"[/red]": X}})
+    with monkeypatch.context() as patch:
+        patch.setenv("TERM", "xterm")
+        patch.setattr(sys, "stderr", stderr)
+        assert json.loads(compare("a.npz e.npz --json")[1])["passed"]
+    assert "1 of 1: [/red]" in stderr.getvalue() if terminal else not stderr.getvalue()
+
+
+def test_files_larger_than_the_memory_allowed(compare):
+    array = np.lib.format.open_memmap("a.npy", "w+", ">f8", (3000, 3000), fortran_order=True)
+    array[1234, 567] = 1
+    array.flush()
+    with open("e.bin", "wb") as file:
+        file.truncate(array.nbytes)
+    tracemalloc.start()
+    try:
+        code, text = compare("a.npy e.bin --dtype float64 --html page.html")
+        assert tracemalloc.get_traced_memory()[1] < 64 << 20 < array.nbytes
+    finally:
+        tracemalloc.stop()
+    assert code == 1 and "worst at (1234, 567)" in text
