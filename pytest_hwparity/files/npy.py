@@ -83,6 +83,10 @@ def _open_member(where: str, path: Path, member: zipfile.ZipInfo) -> Iterator[tu
     """A member's contents, and where its data starts. ZipFile does not tell the latter."""
     if member.flag_bits & 1:
         raise BadFile(f"{where} is encrypted")
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise BadFile(f"{where} is compressed in a way that numpy never uses; unzip it into a folder")
+    if not 0 <= member.header_offset < path.stat().st_size:
+        raise BadFile(f"{where} is truncated or damaged: the archive's index points outside the file")
     with path.open("rb") as file:
         try:
             file.seek(member.header_offset)

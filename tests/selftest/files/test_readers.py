@@ -148,6 +148,8 @@ BAD = [
     ("a.pt", zipped(b""), "pickle"),
     ("a.npz", saved(np.savez, x=np.array([None])), 'member "x" holds Python objects in a pickle'),
     ("a.npz", zipped(NPY)[:-30], "truncated"),
+    ("a.npz", zipped(NPY, zipfile.ZIP_BZIP2), "numpy never uses"),
+    ("a.npz", zipped(NPY)[10:], "points outside the file"),
     ("a.npz", zipped(npy_header((2**40,)), zipfile.ZIP_DEFLATED), "promises"),
     ("a.npz", zipped(NPY, names=["x.npy", "x"]), "two members"),
     ("a.npz", zipped(NPY).replace(X.tobytes(), bytes(96)), "CRC"),
