@@ -1,6 +1,8 @@
 """Prove that an accelerator computes the right numbers.
 
 pytest imports this package at every start, so the public names load on first use.
+
+PYTEST_DONT_REWRITE
 """
 
 from importlib import import_module

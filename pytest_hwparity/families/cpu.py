@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from typing import ClassVar
 
-import ml_dtypes
 import numpy as np
 
 from pytest_hwparity.device import Device, DeviceInfo
@@ -24,7 +24,7 @@ class CpuDevice(Device):
 
     @classmethod
     def discover(cls) -> Sequence[DeviceInfo]:
-        versions = {"numpy": np.__version__, "ml_dtypes": ml_dtypes.__version__}
+        versions = {"numpy": np.__version__, "ml_dtypes": version("ml_dtypes")}
         return [DeviceInfo(cls.family, "0", host_description(), versions=versions, shared=True)]
 
     @classmethod

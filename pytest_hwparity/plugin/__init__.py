@@ -1,8 +1,17 @@
 """The pytest plugin, one concern a module.
 
-pytest imports all of these at every start. They import numpy, Hypothesis and vendors' libraries only
-once a test that uses `hw` needs them.
+pytest loads all of these at every start. They import numpy, Hypothesis and vendors' libraries only once a
+test that uses `hw` needs them.
+
+PYTEST_DONT_REWRITE
 """
+
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+import pytest
 
 _CONCERNS = (
     "options",
@@ -14,6 +23,29 @@ _CONCERNS = (
     "evidence",
     "golden",
     "supervision",
+    "supervision.scheduling",
+    "tracebacks",
+    "tenstorrent",
+    "captured",
+    "knp",
 )
 
-pytest_plugins = [f"{__name__}.{concern}" for concern in _CONCERNS]
+
+class _WithoutRewriting:
+    """Imports this package from its bytecode.
+
+    pytest would rewrite every module of a plugin for the sake of its asserts. Where it cannot cache the
+    result, as in most containers, that costs seconds in each process.
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path, target) if name.startswith("pytest_hwparity.") else None
+
+
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    if _WithoutRewriting in sys.meta_path:
+        sys.meta_path.remove(_WithoutRewriting)
+    sys.meta_path.insert(0, _WithoutRewriting)
+    for concern in _CONCERNS:
+        pluginmanager.register(import_module(f"{__name__}.{concern}"))

@@ -1,3 +1,4 @@
+import re
 import shutil
 import textwrap
 import uuid
@@ -5,14 +6,16 @@ from pathlib import Path
 
 import pytest
 
+import pytest_hwparity
 from pytest_hwparity.guard.environment import DEVRUN_DEVICE, LOCK_TOKENS, UNDER_DEVRUN
 
 PRELUDE = """\
 import numpy as np
 import pytest
-from pytest_hwparity import *
+{imports}
 
 def one(rng):
+    from pytest_hwparity import mixed
     return (mixed(rng, (8, 8)),)
 
 def double(x):
@@ -38,7 +41,10 @@ class Suite:
         (folder / "entry_points.txt").write_text(f"[pytest_hwparity.families]\n{name} = {target}\n")
 
     def write(self, source, name="test_it"):
-        self.pytester.makepyfile(**{name: PRELUDE + textwrap.dedent(source)})
+        # Only the names in use: ml_dtypes takes most of a second to import.
+        used = ", ".join(sorted(set(pytest_hwparity.__all__) & set(re.findall(r"\w+", source))))
+        prelude = PRELUDE.format(imports=used and f"from pytest_hwparity import {used}")
+        self.pytester.makepyfile(**{name: prelude + textwrap.dedent(source)})
 
     def run(self, *args):
         """Run unsupervised in this process, which is quick."""

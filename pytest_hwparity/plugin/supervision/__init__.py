@@ -17,8 +17,6 @@ from pytest_hwparity.plugin.placement import uses_hw
 from pytest_hwparity.plugin.roles import is_child
 from pytest_hwparity.plugin.supervision.policy import policy
 
-pytest_plugins = [f"{__name__}.scheduling"]
-
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add_option(parser, "--hw-isolate", "which tests run supervised (default hw)", metavar="{hw,all,off}")
