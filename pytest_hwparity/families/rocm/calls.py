@@ -1,0 +1,149 @@
+"""The one table of runtime calls: HIP's, each with its twin in the CUDA driver.
+
+The host stand-in is a library that exports HIP's names. No call here takes a struct, so the table holds
+across ROCm releases, whose structs change.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_ulonglong, c_void_p
+from typing import Any, Literal, NamedTuple
+
+from pytest_hwparity.device import DeviceUnavailable
+from pytest_hwparity.families.rocm.errors import CallFailed
+
+Dialect = Literal["hip", "cuda"]
+
+#: An address on the device: a pointer in HIP, and an integer of the same width in CUDA.
+Address = ctypes.c_uint64
+Handle = c_void_p
+
+
+class Call(NamedTuple):
+    """A symbol is "" where that runtime needs no such call."""
+
+    hip: str
+    cuda: str
+    parameters: tuple[Any, ...]
+    result: Any = c_int
+
+
+_NEW, _INT = POINTER(Handle), POINTER(c_int)
+
+CALLS = {
+    "init": Call("hipInit", "cuInit", (c_uint,)),
+    "driver_version": Call("", "cuDriverGetVersion", (_INT,)),
+    "device_count": Call("hipGetDeviceCount", "cuDeviceGetCount", (_INT,)),
+    "device_get": Call("", "cuDeviceGet", (_INT, c_int)),
+    "device_name": Call("", "cuDeviceGetName", (c_char_p, c_int, c_int)),
+    "device_attribute": Call("hipDeviceGetAttribute", "cuDeviceGetAttribute", (_INT, c_int, c_int)),
+    "device_bus": Call("hipDeviceGetPCIBusId", "cuDeviceGetPCIBusId", (c_char_p, c_int, c_int)),
+    "set_device": Call("hipSetDevice", "", (c_int,)),
+    "context_retain": Call("", "cuDevicePrimaryCtxRetain", (_NEW, c_int)),
+    "context_set": Call("", "cuCtxSetCurrent", (Handle,)),
+    "context_release": Call("", "cuDevicePrimaryCtxRelease_v2", (c_int,)),
+    "error_name": Call("hipGetErrorName", "", (c_int,), c_char_p),
+    "error_name_into": Call("", "cuGetErrorName", (c_int, POINTER(c_char_p))),
+    "allocate": Call("hipMalloc", "cuMemAlloc_v2", (POINTER(Address), c_size_t)),
+    "free": Call("hipFree", "cuMemFree_v2", (Address,)),
+    "copy_in": Call("hipMemcpyHtoDAsync", "cuMemcpyHtoDAsync_v2", (Address, c_void_p, c_size_t, Handle)),
+    "copy_out": Call("hipMemcpyDtoHAsync", "cuMemcpyDtoHAsync_v2", (c_void_p, Address, c_size_t, Handle)),
+    "fill": Call("hipMemsetD8Async", "cuMemsetD8Async", (Address, c_ubyte, c_size_t, Handle)),
+    "stream_create": Call("hipStreamCreateWithFlags", "cuStreamCreate", (_NEW, c_uint)),
+    "stream_wait": Call("hipStreamSynchronize", "cuStreamSynchronize", (Handle,)),
+    "stream_destroy": Call("hipStreamDestroy", "cuStreamDestroy_v2", (Handle,)),
+    "module_load": Call("hipModuleLoadData", "cuModuleLoadData", (_NEW, c_void_p)),
+    "module_function": Call("hipModuleGetFunction", "cuModuleGetFunction", (_NEW, Handle, c_char_p)),
+    "module_unload": Call("hipModuleUnload", "cuModuleUnload", (Handle,)),
+    "launch": Call("hipModuleLaunchKernel", "cuLaunchKernel", (Handle, *[c_uint] * 7, Handle, _NEW, _NEW)),
+    "capture_begin": Call("hipStreamBeginCapture", "cuStreamBeginCapture_v2", (Handle, c_int)),
+    "capture_end": Call("hipStreamEndCapture", "cuStreamEndCapture", (Handle, _NEW)),
+    "graph_nodes": Call("hipGraphGetNodes", "cuGraphGetNodes", (Handle, _NEW, POINTER(c_size_t))),
+    "graph_instantiate": Call(
+        "hipGraphInstantiateWithFlags", "cuGraphInstantiateWithFlags", (_NEW, Handle, c_ulonglong)
+    ),
+    "graph_launch": Call("hipGraphLaunch", "cuGraphLaunch", (Handle, Handle)),
+    "graph_exec_destroy": Call("hipGraphExecDestroy", "cuGraphExecDestroy", (Handle,)),
+    "graph_destroy": Call("hipGraphDestroy", "cuGraphDestroy", (Handle,)),
+}
+
+#: By their names in the vendors' headers.
+CONSTANTS = {
+    "hipStreamNonBlocking": 1,
+    "CU_STREAM_NON_BLOCKING": 1,
+    "hipStreamCaptureModeThreadLocal": 1,
+    "CU_STREAM_CAPTURE_MODE_THREAD_LOCAL": 1,
+    "hipDeviceAttributeMaxSharedMemoryPerBlock": 74,
+    "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK": 8,
+    "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": 75,
+    "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": 76,
+    "hipErrorLaunchTimeOut": 702,
+    "CUDA_ERROR_LAUNCH_TIMEOUT": 702,
+}
+
+#: After one of these, every later call of the process fails too. The two runtimes agree on the numbers.
+FATAL = {
+    "hipErrorECCNotCorrectable": 214,
+    "hipErrorIllegalAddress": 700,
+    "hipErrorLaunchTimeOut": 702,
+    "hipErrorAssert": 710,
+    "CUDA_ERROR_HARDWARE_STACK_ERROR": 714,
+    "CUDA_ERROR_ILLEGAL_INSTRUCTION": 715,
+    "CUDA_ERROR_MISALIGNED_ADDRESS": 716,
+    "CUDA_ERROR_INVALID_ADDRESS_SPACE": 717,
+    "CUDA_ERROR_INVALID_PC": 718,
+    "hipErrorLaunchFailure": 719,
+}
+
+
+class Runtime:
+    """A library bound to the table. Every return code is checked."""
+
+    def __init__(self, path: str, dialect: Dialect) -> None:
+        self.dialect = dialect
+        #: The status with which the device was lost, or 0.
+        self.lost = 0
+        try:
+            self.library = ctypes.CDLL(path)
+        except OSError as error:
+            raise DeviceUnavailable(f"{path} cannot be loaded: {error}") from None
+        self._functions: dict[str, Callable[..., Any]] = {}
+        for name, call in CALLS.items():
+            if symbol := getattr(call, dialect):
+                if not hasattr(self.library, symbol):
+                    raise DeviceUnavailable(f"{path} has no {symbol}; install a newer release")
+                function = self._functions[name] = self.library[symbol]
+                function.argtypes, function.restype = call.parameters, call.result
+
+    def call(self, name: str, *arguments: Any) -> None:
+        __tracebackhide__ = True
+        if status := self._functions[name](*arguments):
+            if status in FATAL.values():
+                self.lost = self.lost or status
+            symbol = getattr(CALLS[name], self.dialect)
+            raise CallFailed(f"{symbol} returned {self._error_name(status)} ({status})", status)
+
+    def get(self, name: str, *arguments: Any) -> int:
+        """Make a call whose first parameter receives its answer."""
+        __tracebackhide__ = True
+        answer = CALLS[name].parameters[0]._type_()
+        self.call(name, ctypes.byref(answer), *arguments)
+        return answer.value or 0
+
+    def text(self, name: str, device: int) -> str:
+        buffer = ctypes.create_string_buffer(256)
+        self.call(name, buffer, len(buffer), device)
+        return buffer.value.decode(errors="replace")
+
+    def constant(self, hip: str, cuda: str) -> int:
+        return CONSTANTS[hip if self.dialect == "hip" else cuda]
+
+    def _error_name(self, status: int) -> str:
+        if self.dialect == "hip":
+            name = self._functions["error_name"](status)
+        else:
+            answer = c_char_p()
+            name = None if self._functions["error_name_into"](status, ctypes.byref(answer)) else answer.value
+        return name.decode() if name else "an unknown error"

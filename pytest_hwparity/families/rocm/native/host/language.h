@@ -1,0 +1,108 @@
+// The part of HIP's kernel language that the host stand-in has. It is read before the user's source.
+#pragma once
+#include <assert.h>
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "export.h"
+#include "half.h"
+
+#define HWPARITY_HOST 1
+
+// __shared__ is rewritten after preprocessing.
+#define __global__
+#define __device__
+#define __host__
+#define __constant__
+#define __launch_bounds__(...)
+#define __forceinline__ inline
+#define __align__(bytes) __attribute__((aligned(bytes)))
+// Other threads write through the same pointers while this one waits at a barrier.
+#define __restrict__
+
+static const hwparity::Index& threadIdx = hwparity::state.thread;
+static const hwparity::Index& blockIdx = hwparity::state.block;
+static const hwparity::Index& blockDim = hwparity::state.block_size;
+static const hwparity::Index& gridDim = hwparity::state.grid_size;
+
+inline void __syncthreads() { hwparity::state.barrier(); }
+inline void __threadfence() {}
+inline void __threadfence_block() {}
+
+#define HWPARITY_VECTORS(name, T)                                                                         \
+  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                                                      \
+  struct name##3 { T x, y, z; };                                                                          \
+  struct alignas(4 * sizeof(T)) name##4 { T x, y, z, w; };                                                \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; }                                              \
+  inline name##3 make_##name##3(T x, T y, T z) { return {x, y, z}; }                                      \
+  inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+HWPARITY_VECTORS(float, float)
+HWPARITY_VECTORS(int, int)
+HWPARITY_VECTORS(uint, unsigned)
+HWPARITY_VECTORS(uchar, unsigned char)
+#undef HWPARITY_VECTORS
+
+inline float2 __half22float2(__half2 a) { return {a.x, a.y}; }
+
+template <class A, class B>
+inline std::common_type_t<A, B> min(A a, B b) {
+  return b < a || a != a ? b : a;
+}
+template <class A, class B>
+inline std::common_type_t<A, B> max(A a, B b) {
+  return a < b || a != a ? b : a;
+}
+template <class T>
+inline T __ldg(const T* address) {
+  return *address;
+}
+
+inline float rsqrtf(float a) { return 1 / sqrtf(a); }
+inline float __fdividef(float a, float b) { return a / b; }
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
+inline int __popc(unsigned a) { return __builtin_popcount(a); }
+inline int __clz(int a) { return a ? __builtin_clz(a) : 32; }
+// The C library declares these names, but does not export them.
+#define __expf expf
+#define __logf logf
+#define __sinf sinf
+#define __cosf cosf
+#define __powf powf
+
+#define HWPARITY_BITS(name, From, To)                                                                     \
+  inline To name(From from) { return hwparity::Copy<To>(&from).value(); }
+HWPARITY_BITS(__float_as_int, float, int)
+HWPARITY_BITS(__float_as_uint, float, unsigned)
+HWPARITY_BITS(__int_as_float, int, float)
+HWPARITY_BITS(__uint_as_float, unsigned, float)
+HWPARITY_BITS(__half_as_ushort, __half, unsigned short)
+HWPARITY_BITS(__ushort_as_half, unsigned short, __half)
+#undef HWPARITY_BITS
+
+// Only one thread runs at a time, so each of these is atomic as it stands.
+#define HWPARITY_ATOMIC(name, result)                                                                     \
+  template <class T>                                                                                      \
+  inline T name(T* address, std::common_type_t<T> value) {                                                \
+    hwparity::state.used_atomics = true;                                                                  \
+    const T old = *address;                                                                               \
+    *address = result;                                                                                    \
+    return old;                                                                                           \
+  }
+HWPARITY_ATOMIC(atomicAdd, old + value)
+HWPARITY_ATOMIC(atomicSub, old - value)
+HWPARITY_ATOMIC(atomicMin, min(old, value))
+HWPARITY_ATOMIC(atomicMax, max(old, value))
+HWPARITY_ATOMIC(atomicAnd, old & value)
+HWPARITY_ATOMIC(atomicOr, old | value)
+HWPARITY_ATOMIC(atomicXor, old ^ value)
+HWPARITY_ATOMIC(atomicExch, value)
+#undef HWPARITY_ATOMIC
+
+template <class T>
+inline T atomicCAS(T* address, std::common_type_t<T> expected, std::common_type_t<T> value) {
+  return atomicExch(address, *address == expected ? value : *address);
+}

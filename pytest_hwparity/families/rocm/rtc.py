@@ -1,0 +1,88 @@
+"""Compiling with hiprtc and nvrtc. Neither needs a GPU."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_hwparity.device import DeviceUnavailable
+from pytest_hwparity.families.rocm.building import built, run_compiler
+from pytest_hwparity.families.rocm.code_object import program_for
+from pytest_hwparity.families.rocm.errors import CompileError
+from pytest_hwparity.families.rocm.libraries import cuda_library, rocm_library
+from pytest_hwparity.families.rocm.program import MAX_THREADS, Parameter, Program, Signature
+from pytest_hwparity.families.rocm.source import Source
+
+_WORKER = Path(__file__).with_name("rtc_worker.py")
+
+
+def compile_for_amd(source: Source, architecture: str) -> Program:
+    __tracebackhide__ = True
+    flags = [f"--offload-arch={architecture}", "-std=c++17", *source.flags, *source.include_flags]
+    advice = f"If there is no log, check that this ROCm release knows {architecture} and every flag."
+    folder, symbols = _compile(source, rocm_library("hiprtc"), "hiprtc", architecture, flags, advice=advice)
+    return program_for((folder / "Code").read_bytes(), architecture, symbols, source.name)
+
+
+def compile_for_nvidia(source: Source, architecture: str) -> Program:
+    __tracebackhide__ = True
+    library = cuda_library("nvrtc")
+    headers = [parent / "include" for parent in library.parents if (parent / "include/cuda_fp16.h").exists()]
+    if not headers:
+        raise DeviceUnavailable(
+            f"there is no include/cuda_fp16.h beside {library}; set CUDA_PATH to a toolkit"
+        )
+    flags = [f"--gpu-architecture={architecture}", *source.portable_flags, *source.include_flags]
+    flags += [f"-I{headers[0]}", "--pre-include=cuda_fp16.h"]
+    flags += ["--fmad=false"] if "-ffp-contract=off" in source.flags else []
+    # nvrtc opens this by its bare name, and a pip installation is not on the loader's path.
+    builtins = sorted(library.parent.glob("libnvrtc-builtins.so*"))[:1]
+    folder, symbols = _compile(source, library, "nvrtc", architecture, flags, preload=builtins)
+    ptx = (folder / "PTX").read_text(errors="replace")
+    return Program((folder / "CUBIN").read_bytes(), tuple(_ptx_signature(ptx, symbol) for symbol in symbols))
+
+
+def _compile(
+    source: Source,
+    library: Path,
+    prefix: str,
+    architecture: str,
+    flags: list[str],
+    *,
+    preload: Sequence[Path] = (),
+    advice: str = "",
+) -> tuple[Path, list[str]]:
+    __tracebackhide__ = True
+    request = {
+        "library": str(library.resolve()),
+        "preload": [str(path.resolve()) for path in preload],
+        "prefix": prefix,
+        "name": source.name,
+        "text": source.text,
+        "kernels": source.kernels,
+        "flags": flags,
+    }
+
+    def build(folder: Path) -> None:
+        __tracebackhide__ = True
+        (folder / "request.json").write_text(json.dumps(request))
+        what = f"{prefix}, building {source.name} for {architecture}"
+        run_compiler([sys.executable, "-I", "-S", str(_WORKER)], folder, what, advice)
+
+    folder = built(source, (request, library.stat().st_mtime_ns), build)
+    return folder, json.loads((folder / "symbols.json").read_bytes())
+
+
+def _ptx_signature(ptx: str, symbol: str) -> Signature:
+    __tracebackhide__ = True
+    entry = re.search(rf"\.entry\s+{re.escape(symbol)}\s*\(([^)]*)\)([^{{]*)", ptx)
+    if entry is None:
+        raise CompileError(f"{symbol} is not a __global__ function")
+    declared = re.findall(r"\.param\b[^,]*?\.[busf](\d+)\b[^,\[]*(?:\[(\d+)\])?", entry[1])
+    parameters = tuple(Parameter(int(bits) // 8 * int(count or 1), "unknown") for bits, count in declared)
+    bound = re.search(r"\.maxntid\s+([\d, ]+)", entry[2])
+    return Signature(symbol, parameters, math.prod(map(int, bound[1].split(","))) if bound else MAX_THREADS)
