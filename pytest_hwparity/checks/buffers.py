@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pytest_hwparity.checks.poison import output_poison
@@ -10,13 +10,19 @@ from pytest_hwparity.device import Device
 from pytest_hwparity.numerics.convert import to_numpy
 from pytest_hwparity.numerics.trees import map_leaves, named_leaves
 
+#: Keyword arguments of `Device.upload`, by the position or key of an input. "*" stands for every input.
+UploadOptions = Mapping[Any, Mapping[str, Any]]
+
 
 class Buffers:
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, options: UploadOptions | None = None) -> None:
+        self._device, self._options = device, options or {}
 
     def upload(self, values: Any) -> Any:
-        return map_leaves(self._device.upload, values)
+        """The inputs on the device, each with its own options."""
+        __tracebackhide__ = True
+        options = iter(_options_of_each(list(named_leaves(values)), self._options))
+        return map_leaves(lambda array: self._device.upload(array, **next(options)), values)
 
     def download(self, outputs: Any, source: str) -> Any:
         __tracebackhide__ = True
@@ -36,7 +42,25 @@ class Buffers:
     def soil_free_memory(self, right: Any) -> None:
         """Allocators hand back what was freed last, which may be a temporary that held the right answer."""
         poisons = [output_poison(output, output) for output in named_leaves(right).values()]
-        self.upload(poisons * 3)
+        map_leaves(self._device.upload, poisons * 3)
+
+
+def _options_of_each(names: list[str], options: UploadOptions) -> list[dict[str, Any]]:
+    """A key that names a list or dict of inputs covers all of them, and the narrower key wins."""
+    __tracebackhide__ = True
+    if not isinstance(options, Mapping) or not all(isinstance(one, Mapping) for one in options.values()):
+        raise TypeError(
+            '`upload` maps inputs to their options, as in upload={0: {"dtype": "bfloat16"}}; '
+            'the key "*" stands for every input'
+        )
+    chosen = {name: dict(options.get("*", {})) for name in names}
+    for key in sorted(options.keys() - {"*"}, key=lambda key: len(str(key))):
+        covered = [name for name in names if f"{name}.".startswith(f"{key}.")]
+        if not covered:
+            raise ValueError(f"`upload` names {key!r}; choose from the inputs, {names}")
+        for name in covered:
+            chosen[name].update(options[key])
+    return list(chosen.values())
 
 
 def host_copies(tree: Any, source: str, remedy: str) -> Any:

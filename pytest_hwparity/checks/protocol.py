@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pytest_hwparity.checks.buffers import Buffers, host_copies
+from pytest_hwparity.checks.buffers import Buffers, UploadOptions, host_copies
 from pytest_hwparity.checks.judging import Accept, Judge, same_bits
 from pytest_hwparity.checks.poison import decoy, input_poison
 from pytest_hwparity.device import Device, DeviceUnavailable, NotTraceable, Trace
@@ -31,6 +31,7 @@ class Check:
     accept: Accept = assert_bitwise
     inplace: bool | str | int | Collection[str | int] = False
     deterministic: bool = True
+    upload: UploadOptions | None = None
 
     def __post_init__(self) -> None:
         __tracebackhide__ = True
@@ -57,11 +58,15 @@ class _Case:
 
 
 class Protocol:
-    """One run of a check on a device. `seed` decides every input."""
+    """One run of a check on a device. `seed` decides every input.
+
+    A device may have `repeating_call()`, a context manager around the call of `eager-2`, and
+    `no_trace_reason`, which spares it the preparations for a capture that it would refuse.
+    """
 
     def __init__(self, device: Device, check: Check, seed: int, judge: Judge) -> None:
         self._device, self._check, self._seed, self._judge = device, check, seed, judge
-        self._buffers = Buffers(device)
+        self._buffers = Buffers(device, check.upload)
         # While these live, no later output can be allocated on top of a right answer.
         self._held: list[Any] = []
 
@@ -95,7 +100,8 @@ class Protocol:
             self._buffers.poison(outputs, first, first)
             self._buffers.write(buffers, map_leaves(input_poison, values))
             self._buffers.soil_free_memory(first)
-            _, second = self._call_eagerly("eager-2", new_buffers)
+            with getattr(self._device, "repeating_call", nullcontext)():
+                _, second = self._call_eagerly("eager-2", new_buffers)
             if self._check.deterministic:
                 hint = (
                     "same values, new buffers: look for a stale address, kept state or a race.\n"
@@ -126,6 +132,8 @@ class Protocol:
         __tracebackhide__ = True
         if type(self._device).capture is Device.capture:
             raise NotTraceable("the device has no trace")
+        if reason := getattr(self._device, "no_trace_reason", ""):
+            raise NotTraceable(reason)
         trace = None
         try:
             with self._stage("capture"):

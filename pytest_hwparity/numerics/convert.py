@@ -140,6 +140,8 @@ def _from_openvino(tensor: Any) -> Array:
 
 def _from_ttnn(tensor: Any) -> Array:
     ttnn = sys.modules["ttnn"]
+    if not tensor.is_allocated():  # ttnn would crash the process
+        raise TypeError("this ttnn.Tensor has been deallocated; read it before freeing it")
     host = tensor.cpu()
     if host.dtype not in (ttnn.bfloat16, ttnn.bfloat8_b, ttnn.bfloat4_b):
         return _from_numpy(host.to_numpy())

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pytest
 
+from pytest_hwparity.checks.buffers import UploadOptions
 from pytest_hwparity.checks.judging import Accept, Judge
 from pytest_hwparity.checks.observer import Judgement, Observer, Status
 from pytest_hwparity.checks.protocol import Check, Protocol
@@ -61,6 +62,7 @@ class Hardware:
         inplace: bool | str | int | Collection[str | int] = False,
         deterministic: bool = True,
         trace: bool = True,
+        upload: UploadOptions | None = None,
     ) -> Any:
         """Take `fn` through the hang protocol, and return its first call's outputs as numpy arrays.
 
@@ -73,9 +75,10 @@ class Hardware:
             inplace: the inputs that `fn` may change, by position or key; True for all.
             deterministic: False lets the second call differ from the first, as long as it is accepted.
             trace: False stops after `eager-2`.
+            upload: options of `hw.upload` for each input, by position or key; "*" for all.
         """
         __tracebackhide__ = True
-        check = Check(fn, inputs, reference, baseline, accept, inplace, deterministic)
+        check = Check(fn, inputs, reference, baseline, accept, inplace, deterministic, upload)
         where = f"{self.info.id} ({self.info.kind})"
         if "shape" in parameters(self._item):
             where += f", shape {parameters(self._item)['shape']}"

@@ -160,6 +160,9 @@ def test_ttnn_through_a_stand_in(monkeypatch):
         def __init__(self, values, dtype, on_host=False):
             self.values, self.dtype, self.on_host = values, dtype, on_host
 
+        def is_allocated(self):
+            return True
+
         def cpu(self):
             return Tensor(self.values, self.dtype, on_host=True)
 
