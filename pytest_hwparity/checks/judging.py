@@ -15,6 +15,7 @@ from pytest_hwparity.checks.observer import Judgement, Observer
 from pytest_hwparity.numerics.assertions import assert_bitwise, compare
 from pytest_hwparity.numerics.comparison import Comparison
 from pytest_hwparity.numerics.errors import ParityError, WeakCheckWarning
+from pytest_hwparity.numerics.listeners import listening
 from pytest_hwparity.numerics.trees import named_leaves
 
 Accept = Callable[[Any, Any], object]
@@ -23,7 +24,7 @@ Accept = Callable[[Any, Any], object]
 def same_bits(actual: Any, expected: Any) -> Comparison:
     """`assert_bitwise` for the protocol's own conditions, where all zeros or all NaN is not a weakness."""
     __tracebackhide__ = True
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), listening(None):
         warnings.simplefilter("ignore", WeakCheckWarning)
         return assert_bitwise(actual, expected)
 
@@ -99,7 +100,8 @@ def _describe(leaves: dict[str, Any]) -> str:
 def _verdict(accept: Accept, actual: Any, expected: Any) -> Comparison | None:
     """Call `accept`, which may raise or, like `np.allclose`, answer False."""
     __tracebackhide__ = True
-    answer = accept(actual, expected)
+    with listening(None):
+        answer = accept(actual, expected)
     if isinstance(answer, Comparison):
         if answer.limit is None:
             raise TypeError("`accept` returned the result of compare(), which never judges; use an assertion")

@@ -17,6 +17,7 @@ from pytest_hwparity.numerics.comparison import Comparison
 from pytest_hwparity.numerics.element_rules import Bitwise, Close, Ulp
 from pytest_hwparity.numerics.errors import ParityError, WeakCheckWarning
 from pytest_hwparity.numerics.formats import FORMATS
+from pytest_hwparity.numerics.listeners import announce_pass
 from pytest_hwparity.numerics.messages import failure_lines, section, subject
 from pytest_hwparity.numerics.pairing import pair_up
 from pytest_hwparity.numerics.tensor_rules import Pcc, Psnr
@@ -100,6 +101,7 @@ def _check(actual: Any, expected: Any, rule: Rule) -> Comparison:
     for name, weakness in weaknesses.items():
         if weakness:
             warnings.warn(f"{subject(name)} passed, but {weakness}", WeakCheckWarning, stacklevel=3)
+    announce_pass(comparison)
     return comparison
 
 

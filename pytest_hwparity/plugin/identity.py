@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 
 import pytest
@@ -34,10 +33,11 @@ def seed_of(item: pytest.Item) -> int:
     """A number from the run's seed and the test's id. Every device of a matrix gets the same one."""
     import hashlib
 
+    from pytest_hwparity.report.matrix import without_device
+
     name = _local_id(item)
     if device := parameters(item).get(PLACEMENT_FIXTURE):
-        part = re.escape(str(device))
-        name = re.sub(rf"\[{part}\]$|(?<=\[){part}-|-{part}(?=[-\]])", "", name, count=1)
+        name = without_device(name, str(device))
     # The file's name, not its path, which moves with pytest's root directory.
     key = f"{settings(item.config).seed} {item.path.name}::{name}"
     return int.from_bytes(hashlib.sha256(key.encode()).digest()[:16], "big")

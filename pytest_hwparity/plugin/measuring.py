@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import pytest
 
 from pytest_hwparity.numerics.errors import ParityError
+from pytest_hwparity.numerics.listeners import listening
 from pytest_hwparity.plugin.identity import rerun_line
 
 if TYPE_CHECKING:
@@ -32,6 +33,12 @@ class Measuring:
         self._limit = limit
         # Of all the failures that Hypothesis tries, only one that is still alive can be reported.
         self._behind: WeakKeyDictionary[BaseException, Tensors] = WeakKeyDictionary()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
+        __tracebackhide__ = True
+        with listening(lambda comparison: _ledger(item).add(None, "expected", True, comparison)):
+            return (yield)
 
     def pytest_hwparity_judged(self, item: pytest.Item, judgement: Judgement) -> None:
         from pytest_hwparity.report.failure import Tensors

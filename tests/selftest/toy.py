@@ -1,5 +1,9 @@
 """A test double: a device with a trace, whose faults are chosen by `@pytest.mark.toy(fault=...)`."""
 
+import os
+from pathlib import Path
+from typing import ClassVar
+
 import numpy as np
 
 from pytest_hwparity import Device, DeviceInfo, Trace
@@ -26,6 +30,7 @@ class ToyTrace(Trace):
 class ToyDevice(Device):
     family = "toy"
     opened = 0
+    watcher_environment: ClassVar = {"TOY_WATCHER": "on", "TOY_LEVEL": "1"}
 
     def __init__(self, info, fault=None):
         super().__init__(info)
@@ -35,7 +40,20 @@ class ToyDevice(Device):
 
     @classmethod
     def discover(cls):
-        return [DeviceInfo("toy", name, "a test double", "stand-in", {"toy": "1.0"}) for name in "01"]
+        names = os.environ.get("TOY_CARDS", "01")
+        return [DeviceInfo("toy", name, "a test double", "stand-in", {"toy": "1.0"}) for name in names]
+
+    @classmethod
+    def environment(cls, info):
+        return {"TOY_VISIBLE": info.name}
+
+    @classmethod
+    def watcher_output(cls, info, since):
+        log = Path("watcher.log")
+        return log.read_text() if log.exists() else ""
+
+    def fault_in(self, error):
+        return {"device timeout": "HANG", "sticky error": "CRASH"}.get(str(error))
 
     def launch(self, function, *buffers):
         """Run `function` on the buffers, and record that if a capture is on."""

@@ -12,8 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +59,7 @@ class ChildProcess:
             ends = {"channel": childs_ends.enter_context(far).fileno(), "stack": self._stack.fileno()}
             order_file.write(json.dumps({**self._invocation(config), **order, **ends}, default=str).encode())
             order_file.seek(0)
+            childs_ends.enter_context(_real_stdin(config))
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
             self.process = Contained(
                 [
@@ -163,6 +164,20 @@ class ChildProcess:
         if died:
             coverage_relay.merge(self._scratch / "coverage")
         return died
+
+
+@contextmanager
+def _real_stdin(config: pytest.Config) -> Iterator[None]:
+    """Between tests pytest still has stdin redirected, and a breakpoint in the child needs it."""
+    capture: Any = config.pluginmanager.get_plugin("capturemanager")
+    if capture:
+        capture.suspend_global_capture(in_=True)
+    try:
+        yield
+    finally:
+        if capture:
+            capture.resume_global_capture()
+            capture.suspend_global_capture()
 
 
 def _base_temp(config: pytest.Config) -> Path | None:

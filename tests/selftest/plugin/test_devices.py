@@ -127,6 +127,19 @@ def test_a_device_that_another_machine_might_have_is_absent(suite):
     suite.run("--hw-device", "toy:7", "--hw-require", "toy").assert_outcomes(errors=2)
 
 
+def test_a_stand_in_serves_only_when_asked_for_and_never_satisfies_a_requirement(gone):
+    stand_in = "DeviceInfo('gone', 'model', 'a model of it', 'stand-in')"
+    gone.pytester.makepyfile(
+        gone=ABSENT.format("DeviceUnavailable").replace("Device,", "Device, DeviceInfo,")
+        + f"\n    @classmethod\n    def stand_in(cls): return {stand_in}"
+    )
+    gone.run().assert_outcomes(skipped=1)
+    assert gone.run("--hw-emulate").records["test_a"]["kind"] == "stand-in"
+    gone.run("--hw-emulate", "--hw-require", "gone").assert_outcomes(errors=1)
+    gone.write(TOY)
+    gone.run("--hw-require", "toy").stdout.fnmatch_lines(["*toy:0 is only a stand-in"])
+
+
 def test_what_a_device_cannot_do_is_no_pass(suite):
     suite.write("def test_a(hw): raise DeviceUnavailable('it has no bf16')")
     suite.run().assert_outcomes(skipped=1)
@@ -139,6 +152,8 @@ def test_what_a_device_cannot_do_is_no_pass(suite):
         (["--hw-device", "tpu:0"], "*unknown family 'tpu'; choose from cpu, torch, *toy"),
         (["--hw-device", "toy:banana"], "*unknown device toy:banana; choose from toy:0, toy:1"),
         (["--hw-require", "tpu"], "*--hw-require: unknown family 'tpu'*"),
+        (["--hw-isolate", "some"], "*choose from hw, all, off"),
+        (["--hw-max-hangs", "few"], "*--hw-max-hangs few: give a number, 0 or more"),
         (["--hw-seed", "-1"], "*give a whole number, 0 or more"),
         (["-o", "hw_smallest=perhaps"], "*hw_smallest is malformed*"),
     ],

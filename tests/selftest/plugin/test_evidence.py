@@ -104,6 +104,17 @@ def test_junit_alone_gets_metrics_and_without_it_none_is_computed(suite):
     assert properties(suite)["test_a"]["hw_psnr_db"] == "inf"
 
 
+def test_a_bare_assertion_that_passes_is_recorded_and_no_check_counts_twice(suite):
+    suite.write("""
+        def test_bare(): assert_close(np.array([8.25, 1]), np.array([8.0, 1]), atol=0.5)
+
+        def test_checked(hw): hw.check(double, inputs=one, reference=double)
+    """)
+    suite.run("--hw-report=out", "--junitxml=junit.xml").assert_outcomes(passed=2)
+    assert results(suite)[1]["test_bare"]["checks"][0]["metrics"]["max_abs"] == 0.25
+    assert [found["hw_comparisons"] for found in properties(suite).values()] == ["1", "2"]
+
+
 def test_under_given_the_evidence_is_that_of_the_reported_example(suite):
     suite.write("""
         from hypothesis import given, strategies as st

@@ -16,7 +16,8 @@ def failures(result):
     return {rerun: worst for worst, rerun in found}
 
 
-def test_inputs_are_the_same_alone_and_under_xdist(suite):
+def test_inputs_are_the_same_alone_and_under_xdist(suite, monkeypatch):
+    monkeypatch.setenv("TOY_CARDS", "0")
     suite.write(FAILING)
     together = failures(suite.run())
     assert len(set(together.values())) == 4

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Installed outside the checkout, from a wheel and from a git URL, the plugin runs the README's example.
+set -euo pipefail
+checkout=$PWD
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+.venv/bin/python -m build --wheel --outdir "$scratch/dist" . >/dev/null
+cd "$scratch"
+python3 -m venv venv
+awk '/^```python/ {inside = 1; next} inside && /^```/ {exit} inside' "$checkout/README.md" >test_readme.py
+
+for source in dist/*-py3-none-any.whl "git+file://$checkout"; do
+  venv/bin/pip uninstall --quiet --yes pytest-hwparity 2>/dev/null
+  venv/bin/pip install --quiet "$source"
+  test -f venv/lib/python3*/site-packages/pytest_hwparity/py.typed
+  venv/bin/devrun -t 300 -- venv/bin/pytest --quiet --hw-require cpu test_readme.py
+done
+
+# With nothing but the core, one family's suite runs and the others skip.
+cd "$checkout"
+"$scratch/venv/bin/pytest" --quiet -p no:cacheprovider --smallest -m "cpu or torch or openvino"
