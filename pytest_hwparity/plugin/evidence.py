@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 DEFAULT_LIMIT_MIB = 32
 #: A run may save this many times the limit of one failure.
 FAILURES_AT_THE_LIMIT = 32
+#: The attribute of a TestReport that adds raster plots to its evidence.
+RASTERS = "hwparity_rasters"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -114,6 +116,7 @@ class Reporter:
             outcome, text = "xfailed", report.wasxfail
         elif report.skipped and isinstance(report.longrepr, tuple | list):
             text = report.longrepr[2].removeprefix("Skipped: ")
+        evidence, rasters = vars(report).pop(EVIDENCE, None), vars(report).pop(RASTERS, None)
         phase = Phase(
             when=report.when,
             outcome=outcome,
@@ -122,7 +125,7 @@ class Reporter:
             record=getattr(report, "hwparity", None),
             fault=getattr(report, "hwparity_fault", None),
             checks=getattr(report, CHECKS, None),
-            evidence=vars(report).pop(EVIDENCE, None),
+            evidence={**evidence, "rasters": rasters} if evidence and rasters else evidence,
         )
         # With --dist each, every xdist worker runs the same test.
         self._run.add(report.nodeid, id(getattr(report, "node", None)), phase)

@@ -1,1 +1,69 @@
-"""The options of the knp family."""
+"""The options of the knp family, and what its tests add to a report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_hwparity.families.knp.settings import BUILD_VARIABLE, PATHS, SETTINGS
+from pytest_hwparity.plugin.evidence import RASTERS
+from pytest_hwparity.plugin.measuring import PLUGIN_NAME, _parity_error
+from pytest_hwparity.plugin.options import add_option, option
+from pytest_hwparity.plugin.placement import PLACEMENT_FIXTURE
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    for name, setting in SETTINGS.items():
+        about = setting.about if name == "build" else setting.help
+        action = "append" if setting.repeats else "store"
+        add_option(
+            parser, f"--hw-knp-{setting.flag}", f"knp: {about}", metavar=setting.metavar, action=action
+        )
+
+
+def _setting(config: pytest.Config, name: str) -> Any:
+    """None if it is not set. A path is relative to where pytest was started, or to its ini file."""
+    key = f"hw_knp_{SETTINGS[name].flag}".replace("-", "_")
+    value = option(config, key) or None
+    if value is None or name not in PATHS:
+        return value
+    ini = config.inipath if config.getoption(key) is None else None
+    return (ini.parent if ini else config.invocation_params.dir) / Path(value).expanduser()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    build, typed = _setting(config, "build"), config.getoption("hw_knp_build")
+    # An ini file serves machines without a build too. A typed path that is wrong must not skip, or emulate.
+    if typed is not None and not (build and build.is_dir()):
+        raise pytest.UsageError(f"--hw-knp-build {typed}: there is no such folder")
+    if build and (typed or not os.environ.get(BUILD_VARIABLE)):
+        patch = pytest.MonkeyPatch()
+        patch.setenv(BUILD_VARIABLE, str(build))
+        config.add_cleanup(patch.undo)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(
+    fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+) -> Generator[None, Any, Any]:
+    __tracebackhide__ = True
+    value = yield
+    if fixturedef.argname == "hw" and PLACEMENT_FIXTURE in fixturedef.argnames and value.info.family == "knp":
+        value.device.attach({name: _setting(request.config, name) for name in SETTINGS}, value._observer)
+    return value
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    measured = call.excinfo and item.config.pluginmanager.has_plugin(PLUGIN_NAME)
+    error = _parity_error(call.excinfo.value) if call.excinfo and measured else None
+    if rasters := getattr(error, "rasters", None):
+        setattr(report, RASTERS, rasters)
+    return report

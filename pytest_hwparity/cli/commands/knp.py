@@ -1,0 +1,78 @@
+"""Run one program on two backends, and compare what it writes byte for byte.
+
+By default that is KNP's altai_infer on the CPU and on CUDA. The smallest count goes first, each backend runs
+twice under a deadline, and the first bad count ends the command. Exits 0 for a match; 1 for a mismatch, an
+unrepeatable result, a bad output, a crash or a hang; and 2 for unusable input.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from pytest_hwparity.families.knp.settings import SETTINGS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=SETTINGS["model"].help)
+    parser.add_argument("out", type=Path, metavar="OUT", help="a new folder for outputs and benchmark.json")
+    for name, setting in SETTINGS.items():
+        if name != "model":
+            parser.add_argument(
+                f"--{setting.flag}",
+                dest=name,
+                metavar=setting.metavar,
+                help=setting.help,
+                action="append" if setting.repeats else "store",
+                nargs="+" if name == "counts" else None,
+            )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from pytest_hwparity.checks.observer import Observer
+    from pytest_hwparity.families.knp.discovery import describe_build
+    from pytest_hwparity.families.knp.job import Job
+    from pytest_hwparity.families.knp.protocol import compare_counts
+    from pytest_hwparity.files.versions import FORMAT_VERSION
+    from pytest_hwparity.report.progress import progress
+
+    job = Job(**{name: getattr(arguments, name) for name in SETTINGS})
+    info = describe_build(job.build)
+    verdicts, rows = compare_counts(job, arguments.out, Observer()), []
+    for count in job.counts:
+        with progress({f"count {count}": 1}) as begin:
+            begin(f"count {count}")
+            row = next(verdicts).row()
+        rows.append(row)
+        if not arguments.json:
+            _say(_lines(row))
+        for warning in row["warnings"]:
+            print(f"hwparity knp: warning: {warning}", file=sys.stderr)
+        if row["status"] != "match":
+            break
+    passed, not_run = rows[-1]["status"] == "match", job.counts[len(rows) :]
+    if arguments.json:
+        about = {"format": "hwparity-knp", "version": FORMAT_VERSION, "ran_on": str(info), "kind": info.kind}
+        print(json.dumps({**about, "passed": passed, "counts": rows, "not_run": not_run}, indent=2))
+    else:
+        skipped = [f"counts not run: {', '.join(map(str, not_run))}"] if not_run else []
+        _say([*skipped, f"{rows[-1]['status']} on {info}"])
+    return 0 if passed else 1
+
+
+def _lines(row: dict[str, Any]) -> list[str]:
+    lines = [row["message"] or f"count {row['count']}: byte-identical {', '.join(row['byte_identical'])}"]
+    for clock, speedup in row["speedup"].items():
+        if speedup:
+            times = (f"{name} {timing[f'{clock}_seconds']:.3g} s" for name, timing in row["timing"].items())
+            lines.append(f"  {clock} time: {', '.join(times)}, speed-up {speedup:.3g}x")
+    return lines
+
+
+def _say(lines: list[str]) -> None:
+    """A log may hold anything."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -1,0 +1,186 @@
+"""A network in the golden format, checked and flattened into arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pytest_hwparity.numerics.formats import Array
+
+FORMAT = "knp-golden/1"
+INPUT = "input"
+REVISIONS = ("release", "master")
+SYNAPSE_TYPES = ("EXCITATORY", "INHIBITORY_CURRENT", "INHIBITORY_CONDUCTANCE", "DOPAMINE", "BLOCKING")
+#: Of steps times input lines and neurons. At 9 bytes each, a simulation stays near 1 GiB.
+MOST_CELLS = 1 << 27
+
+
+class Parameter(NamedTuple):
+    dtype: type[np.generic]
+    default: float
+    master_only: bool = False
+
+
+PARAMETERS = {
+    "potential": Parameter(np.float32, 0),
+    "activation_threshold": Parameter(np.uint16, 1),
+    "negative_activation_threshold": Parameter(np.uint16, 30000),
+    "potential_leak": Parameter(np.int16, 0),
+    "potential_reset_value": Parameter(np.uint16, 0),
+    "is_diff": Parameter(np.bool_, False),
+    "is_reset": Parameter(np.bool_, True),
+    "leak_rev": Parameter(np.bool_, True),
+    "saturate": Parameter(np.bool_, True),
+    "do_not_save": Parameter(np.bool_, False),
+    "activity_time": Parameter(np.int64, 0, master_only=True),
+    "additional_threshold": Parameter(np.float64, 0, master_only=True),
+}
+#: `source` numbers the input lines first and then the neurons; `target` numbers the neurons alone.
+SYNAPSE = np.dtype(
+    [("source", "<u4"), ("target", "<u4"), ("weight", "<f4"), ("delay", "<u4"), ("type", "<u4")]
+)
+
+
+@dataclass(frozen=True)
+class Network:
+    """All populations as one row of neurons, and all projections as one list of synapses."""
+
+    revision: str
+    populations: dict[str, slice]
+    neurons: dict[str, Array]
+    synapses: Array
+    #: Steps by input lines: how often each line spikes.
+    inputs: Array
+
+    @classmethod
+    def parse(cls, network: Mapping[str, Any], revision: str | None = None) -> Network:
+        """Raises ValueError, naming the entry, for anything that KNP's types cannot hold."""
+        if not isinstance(network, Mapping):
+            raise TypeError(f"a network is a dict, as from json.load, not a {type(network).__name__}")
+        if network.get("format", FORMAT) != FORMAT:
+            raise ValueError(f"the network has format {network['format']!r}; this release reads {FORMAT}")
+        revision = revision or network.get("semantics", "both")
+        if revision not in (*REVISIONS, "both"):
+            raise ValueError(f"the revision {revision!r} is not release, master or both")
+        steps, lines = (_size(network, key, "the network") for key in ("steps", "input_size"))
+        populations = spans_of(network)
+        if steps * (lines + sum(span.stop - span.start for span in populations.values())) > MOST_CELLS:
+            raise ValueError(f"the network's steps times its inputs and neurons exceed {MOST_CELLS:,}")
+        columns = [_parameters(population, revision) for population in network["populations"]]
+        neurons = {name: np.concatenate([column[name] for column in columns]) for name in PARAMETERS}
+        sources = {name: slice(lines + span.start, lines + span.stop) for name, span in populations.items()}
+        sources[INPUT] = slice(0, lines)
+        synapses = [
+            _synapses(projection, f"projection {number}", sources, populations, revision)
+            for number, projection in enumerate(entry(network, "projections", "the network"))
+        ]
+        inputs = tally(entry(network, "input_spikes", "the network"), steps, lines, "input_spikes")
+        return cls(revision, populations, neurons, np.concatenate([np.empty(0, SYNAPSE), *synapses]), inputs)
+
+
+def entry(holder: Any, key: str, what: str) -> Any:
+    if not isinstance(holder, Mapping) or key not in holder:
+        raise ValueError(f"{what} has no {key!r}")
+    return holder[key]
+
+
+def spans_of(network: Mapping[str, Any]) -> dict[str, slice]:
+    spans: dict[str, slice] = {}
+    start = 0
+    for population in entry(network, "populations", "the network"):
+        name = entry(population, "name", "a population")
+        if name in spans or name == INPUT:
+            raise ValueError(f"the population name {name!r} is taken")
+        spans[name] = slice(start, start + _size(population, "size", f"population {name!r}"))
+        start = spans[name].stop
+    if not start:
+        raise ValueError("the network has no neurons")
+    return spans
+
+
+def tally(listed: Any, steps: int, width: int, what: str) -> Array:
+    """Each step's list of indices, as counts."""
+    if len(listed) != steps:
+        raise ValueError(f"{what} has {len(listed)} steps, but the network has {steps}")
+    counts = np.zeros((steps, width), np.int32)
+    for step, indices in enumerate(listed):
+        np.add.at(counts[step], _indices(indices, width, f"{what}, step {step}"), 1)
+    return counts
+
+
+def _size(holder: Any, key: str, what: str) -> int:
+    value = entry(holder, key, what)
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 0:
+        raise ValueError(f"{what}: {key} must be a whole number, 0 or more, not {value!r}")
+    return int(value)
+
+
+def _typed(values: Any, dtype: type[np.generic], what: str) -> Array:
+    try:
+        given = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{what}: its lists have different lengths") from None
+    if given.dtype.kind not in "biuf":
+        raise ValueError(f"{what}: give numbers, not {values!r:.60}")
+    with np.errstate(all="ignore"):
+        held = given.astype(dtype)
+    wrong = ~np.isfinite(held) if held.dtype.kind == "f" else held != given
+    if wrong.any():
+        raise ValueError(f"{what}: {given[wrong][0]} is not a finite {held.dtype}")
+    return held
+
+
+def _indices(values: Any, size: int, what: str) -> Array:
+    indices = _typed(values, np.int64, what)
+    if indices.ndim != 1:
+        raise ValueError(f"{what}: give a list of indices")
+    if (outside := (indices < 0) | (indices >= size)).any():
+        raise ValueError(f"{what}: index {indices[outside][0]} is outside 0..{size - 1}")
+    return indices
+
+
+def _parameters(population: Mapping[str, Any], revision: str) -> dict[str, Array]:
+    what, size, given = f"population {population['name']!r}", population["size"], population.get("params", {})
+    if population.get("neuron", "AltAILIF") != "AltAILIF":
+        raise ValueError(f"{what}: only AltAILIF neurons are simulated, not {population['neuron']!r}")
+    if unknown := sorted(given.keys() - PARAMETERS.keys()):
+        raise ValueError(f"{what}: unknown parameter {unknown[0]!r}; choose from {', '.join(PARAMETERS)}")
+    columns = {}
+    for name, parameter in PARAMETERS.items():
+        values = _typed(given.get(name, parameter.default), parameter.dtype, f"{what}, {name}")
+        if values.shape not in ((), (size,)):
+            raise ValueError(f"{what}, {name}: give one value or {size}, not {values.size}")
+        if parameter.master_only and revision != "master" and values.any():
+            raise ValueError(f"{what}: only the master revision has {name}")
+        columns[name] = np.broadcast_to(values, size)
+    return columns
+
+
+def _synapses(
+    projection: Any, what: str, sources: dict[str, slice], targets: dict[str, slice], revision: str
+) -> Array:
+    table = _typed(entry(projection, "synapses", what), np.float64, what)
+    if table.size and table.shape[1:] != (4,):
+        raise ValueError(f"{what}: each synapse is [source, target, weight, delay]")
+    table, kind = table.reshape(-1, 4), projection.get("type", "EXCITATORY")
+    if kind not in SYNAPSE_TYPES:
+        raise ValueError(f"{what}: unknown type {kind!r}; choose from {', '.join(SYNAPSE_TYPES)}")
+    if kind != "EXCITATORY" and revision == "both":
+        raise ValueError(f'{what}: the revisions disagree on {kind}; set semantics to "release" or "master"')
+    synapses = np.empty(len(table), SYNAPSE)
+    for column, (field, key, spans) in enumerate((("source", "from", sources), ("target", "to", targets))):
+        if (name := entry(projection, key, what)) not in spans:
+            raise ValueError(f"{what}: {key!r} is {name!r}; choose from {', '.join(spans)}")
+        span = spans[name]
+        synapses[field] = span.start + _indices(table[:, column], span.stop - span.start, f"{what}, {field}")
+    synapses["weight"] = _typed(table[:, 2], np.float32, f"{what}, weight")
+    synapses["delay"] = _typed(table[:, 3], np.uint32, f"{what}, delay")
+    synapses["type"] = SYNAPSE_TYPES.index(kind)
+    if not synapses["delay"].all():
+        raise ValueError(f"{what}: a delay must be 1 or more; KNP silently never delivers a delay of 0")
+    if kind == "BLOCKING" and revision == "master" and (abs(synapses["weight"]) >= 2.0**63).any():
+        raise ValueError(f"{what}: a blocking weight must fit an int64")
+    return synapses
