@@ -76,11 +76,11 @@ class Contained:
         with suppress(OSError):
             self._line.shutdown(socket.SHUT_WR)
 
-    def kill(self) -> bool:
+    def kill(self, seconds: float | None = None) -> bool:
         """End every process of the tree. False means that one will not die."""
         if self._line.fileno() >= 0:
             self.start_killing()
-            self.wait_for_descendants(KILL_SECONDS)
+            self.wait_for_descendants(seconds or KILL_SECONDS)
             self._line.close()
         return self.gone
 

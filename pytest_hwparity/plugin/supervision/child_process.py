@@ -155,9 +155,9 @@ class ChildProcess:
                 time.sleep(0.03)
         return os.pread(descriptor, 1 << 20, 0).decode(errors="replace")
 
-    def close(self) -> bool:
+    def close(self, seconds: float | None = None) -> bool:
         """Kill whatever is left. False means that something will not die."""
-        died = self.process.kill()
+        died = self.process.kill(seconds)
         self._resources.close()
         while self._channel.descriptors:
             os.close(self._channel.descriptors.pop())

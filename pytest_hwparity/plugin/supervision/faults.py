@@ -12,7 +12,7 @@ _RUNNER_FRAME = re.compile(
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class Fault(Exception):
     kind: str  # HANG or CRASH
     what: str

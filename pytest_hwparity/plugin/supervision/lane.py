@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 START_SECONDS = 120.0
 EXIT_SECONDS = 5.0
 INTERRUPT_SECONDS = 5.0
+# After SIGTERM, the reports must be written before SIGKILL follows.
+HURRIED_KILL_SECONDS = 2.0
 
 
 class Clock:
@@ -102,7 +104,7 @@ class Lane:
             if message:
                 yield message
             if not message and self._termination.reason:
-                raise self._fault("HANG", f"{self._termination.reason} while this test was", terminated=True)
+                raise self._fault("HANG", self._termination.reason, terminated=True)
             # What the child has already said counts, even if we were slow to read it.
             late = time.monotonic() - clock.ends
             if late >= 0 and not (late < 1 and self.child.has_news()):
@@ -143,9 +145,11 @@ class Lane:
         died, log, trouble = True, "", ""
         chosen = policy(self._config)
         try:
-            if child and not (died := child.close()):
+            if child and fault and fault.terminated:
+                died = child.close(HURRIED_KILL_SECONDS)
+            elif child and not (died := child.close()):
                 trouble = f"process {child.process.pid} will not die"
-            elif fault and not fault.terminated:
+            elif fault:
                 if chosen.reset:
                     device, seconds = (
                         self.info.id if self.info else "",

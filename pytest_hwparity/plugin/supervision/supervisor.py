@@ -19,6 +19,7 @@ from pytest_hwparity.plugin.supervision.termination import Termination
 
 class Supervisor:
     def __init__(self, session: pytest.Session, termination: Termination) -> None:
+        self._termination = termination
         self._lanes: dict[str, Lane] = {}
         self._lane_of: dict[pytest.Item, Lane] = {}
         for item in session.items:
@@ -51,7 +52,8 @@ class Supervisor:
         except Fault as fault:
             self._handle(fault, relay, lane)
         else:
-            lane.hangs_running *= relay.teardown is None  # only a test that ran shows the device to be alive
+            if relay.teardown:  # it ran to its end, so the device is alive
+                lane.hangs_running = 0
             self._finish(relay, lane if item not in self._following else None)
         self._tear_down_here(relay, nextitem)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
@@ -113,6 +115,8 @@ class Supervisor:
         return bool(recovery.trouble)
 
     def _stop_lanes(self, only_locked: bool = False) -> None:
+        if self._termination.reason:  # no time to wait: the children are interrupted instead
+            return
         for lane in self._lanes.values():
             if self._latest and lane.child and (lane.lock or not only_locked):
                 self._stop(lane, Relay(self._latest))

@@ -212,11 +212,15 @@ def test_nothing_outlives_a_killed_parent(suite, flags):
     wait_until(lambda: not left_running(), 60)
 
 
-def test_sigterm_names_the_stuck_test(suite):
-    suite.write(STUCK.format("deadlock()"))
+def test_sigterm_names_the_stuck_test_and_no_other(suite):
+    idle_child = "\n    @pytest.mark.toy\n    def test_{}(hw): pass\n"
+    suite.write(idle_child.format("first") + STUCK.format("deadlock()") + idle_child.format("never"))
     process = start(*PYTEST, "--junitxml=junit.xml")
     wait_until((suite.path / "log").exists)
     process.terminate()
     assert finish(process)[0] == 1
-    assert "HANG: SIGTERM stopped the run" in junit(suite.path / "junit.xml")["test_stuck"]
+    cases = junit(suite.path / "junit.xml")
+    assert "HANG: SIGTERM stopped the run in the test's body" in cases.pop("test_stuck")
+    assert cases == {"test_first": "", "test_before": ""}
+    assert "at the exit" not in (suite.path / "junit.xml").read_text()
     assert left_running() == []
