@@ -77,8 +77,10 @@ def rounding_noise(case: Case) -> Cause | None:
     if not _only_small_errors(case):
         return None
     found = f"{counted(survey.unequal - survey.non_finite.total(), 'finite value')} moved, by at most"
-    if not pair.format.inexact:
+    if not pair.format.inexact and survey.largest_error <= 1:
         return Cause("rounding-noise", f"{found} {survey.largest_error:.3g}, within one integer step")
+    if not (pair.format.inexact or pair.expected_format.inexact):
+        return None
     if _bits_kept(case) < min(_bits_stored(case) - 1, 3):
         return None
     expected = case.sample.values.expected

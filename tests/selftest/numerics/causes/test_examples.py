@@ -178,3 +178,9 @@ def test_causes_and_evidence(name):
 @pytest.mark.parametrize("name", NO_CAUSE)
 def test_nothing_is_invented(name):
     assert explain(*NO_CAUSE[name]) == []
+
+
+def test_integers_against_a_coarser_float_are_measured_in_its_steps():
+    exact = np.random.default_rng(0).integers(2**29, 2**30, (40, 40), np.int32)
+    (cause,) = explain(exact, exact.astype(np.float32))
+    assert "0.5 ULP of float32" in cause.evidence
