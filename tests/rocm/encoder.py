@@ -2,11 +2,12 @@
 
 import math
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from pytest_hwparity import assert_psnr, mixed
+from pytest_hwparity import ParityError, assert_psnr, mixed
 
 SOURCE = Path(__file__).with_name("encoder.hip")
 KERNELS = ["encode", "merge"]
@@ -27,7 +28,7 @@ WEIGHTS = {
 }
 WEIGHT_COUNT = sum(math.prod(shape) for shape, _ in WEIGHTS.values())
 
-accept = partial(assert_psnr, min_db=60, max_abs=0.001)
+gate = partial(assert_psnr, min_db=60, max_abs=0.001)
 
 
 def random_weights(rng):
@@ -89,3 +90,43 @@ def reference(image, weights):
     full = x.reshape(*x.shape[:3], 8, 8, 64).swapaxes(2, 3).reshape(image.shape)
     groups = tiles(full, 2)
     return {"full": full, "merged": groups.reshape(*groups.shape[:3], 256) @ w["merge"] + w["merge_bias"]}
+
+
+class Oracle:
+    """The model and the gate. It remembers its inputs, to name a matrix that the kernel read transposed."""
+
+    def __init__(self):
+        self._inputs = []
+
+    def reference(self, image, weights):
+        self._inputs.append((image, weights))
+        return reference(image, weights)
+
+    def accept(self, actual, expected):
+        __tracebackhide__ = True
+        try:
+            return gate(actual, expected)
+        except ParityError as error:
+            if name := self._transposed(list(actual.values())):
+                cause = (
+                    f"likely cause: transposed weight - the model agrees once it reads `{name}` transposed"
+                )
+                raise ParityError(f"{error}\n{cause}", error.comparison) from None
+            raise
+
+    def _transposed(self, outputs):
+        matrices = [name for name, (shape, _) in WEIGHTS.items() if len(shape) > 1]
+        for (image, weights), name in product(self._inputs, matrices):
+            misread = weights.copy()
+            matrix = named(misread)[name]
+            matrix[...] = matrix.reshape(matrix.swapaxes(-1, -2).shape).swapaxes(-1, -2).copy()
+            pairs = zip(outputs, reference(image, misread).values(), strict=True)
+            if all(np.abs(got.ravel() - model.ravel()).max() <= 0.001 for got, model in pairs):
+                return name
+        return None
+
+
+def judged():
+    """The `reference` and `accept` of one hw.check."""
+    oracle = Oracle()
+    return {"reference": oracle.reference, "accept": oracle.accept}

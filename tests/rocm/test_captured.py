@@ -6,6 +6,7 @@ from tests.rocm import encoder
 def test_captured_encoder(hw_captured):
     files = hw_captured("fixtures/rocm")
     image = files.read("input.bin", "float16", encoder.ONE_WINDOW)
-    expected = encoder.reference(image, files.read("weights.bin", "float16", (encoder.WEIGHT_COUNT,)))
+    oracle = encoder.Oracle()
+    expected = oracle.reference(image, files.read("weights.bin", "float16", (encoder.WEIGHT_COUNT,)))
     outputs = {f"{name}.bin": tensor.reshape(-1, 64) for name, tensor in expected.items()}
-    files.check(outputs, "float16", encoder.accept)
+    files.check(outputs, "float16", oracle.accept)

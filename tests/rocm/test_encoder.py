@@ -17,12 +17,7 @@ seeds = st.integers(0, 2**32 - 1)
 
 @pytest.mark.shapes(encoder.ONE_WINDOW, (1, 8, 16, 64), (1, 24, 8, 64), (2, 16, 24, 64), (2, 32, 40, 64))
 def test_encoder(hw, shape):
-    hw.check(
-        encoder.launcher(hw),
-        inputs=partial(encoder.inputs, shape=shape),
-        reference=encoder.reference,
-        accept=encoder.accept,
-    )
+    hw.check(encoder.launcher(hw), inputs=partial(encoder.inputs, shape=shape), **encoder.judged())
 
 
 @settings(max_examples=10)
@@ -31,9 +26,7 @@ def test_mixed_magnitudes(hw, size, seed, scales):
     """From fp16's subnormals up to where 0.001 is still more than a rounding error."""
     rng = np.random.default_rng(seed)
     values = mixed(rng, size, "float16", scales=scales), encoder.random_weights(rng)
-    hw.check(
-        encoder.launcher(hw), inputs=lambda _: values, reference=encoder.reference, accept=encoder.accept
-    )
+    hw.check(encoder.launcher(hw), inputs=lambda _: values, **encoder.judged())
 
 
 @settings(max_examples=6)

@@ -40,7 +40,8 @@ def struct_of(fields: Mapping[str, Any]) -> Argument:
     """The fields in order, each at its natural alignment."""
     if not fields:
         raise LaunchRefused("a struct needs at least one field")
-    data, alignment, tensors = b"", 1, {}
+    data, alignment = b"", 1
+    tensors: dict[str, Tensor] = {}
     for name, value in fields.items():
         member = _member(value, f"the field {name}")
         data += bytes(-len(data) % member.alignment) + member.data

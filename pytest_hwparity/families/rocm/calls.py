@@ -108,7 +108,8 @@ class Runtime:
         try:
             self.library = ctypes.CDLL(path)
         except OSError as error:
-            raise DeviceUnavailable(f"{path} cannot be loaded: {error}") from None
+            remedy = "; put the libstdc++ that it needs in LD_PRELOAD" if "libstdc++" in str(error) else ""
+            raise DeviceUnavailable(f"{path} cannot be loaded: {error}{remedy}") from None
         self._functions: dict[str, Callable[..., Any]] = {}
         for name, call in CALLS.items():
             if symbol := getattr(call, dialect):

@@ -105,4 +105,5 @@ def _figures(pair: TensorComparison) -> str:
         line += f", {pair.non_finite:,} not finite"
     if (index := pair.worst_index) is None:
         return f"{line}, no element differs"
-    return f"{line}, worst at {index}: got {pair.actual[index].item():.6g}, expected {pair.expected[index].item():.6g}"
+    got, expected = pair.actual[index].item(), pair.expected[index].item()
+    return f"{line}, worst at {index}: got {got:.6g}, expected {expected:.6g}"

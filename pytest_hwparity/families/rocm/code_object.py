@@ -97,7 +97,7 @@ def _unbundle(image: bytes) -> list[bytes]:
 
 
 def _read_elf(image: bytes) -> CodeObject:
-    import msgpack
+    import msgpack  # type: ignore[import-untyped, unused-ignore]
     from elftools.elf.elffile import ELFFile
 
     elf: Any = ELFFile(io.BytesIO(image))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -14,7 +14,7 @@ from pytest_hwparity.families.rocm.arguments import Argument, struct_of
 from pytest_hwparity.families.rocm.backend import FAMILY, Backend
 from pytest_hwparity.families.rocm.cuda import CudaBackend, nvidia_gpu
 from pytest_hwparity.families.rocm.errors import CodeObjectError, KernelFault
-from pytest_hwparity.families.rocm.hip import HipBackend, amd_gpus
+from pytest_hwparity.families.rocm.hip import HipBackend, amd_gpus, runtime_environment
 from pytest_hwparity.families.rocm.host import HostBackend, host_stand_in
 from pytest_hwparity.families.rocm.kernel import Kernel
 from pytest_hwparity.families.rocm.memory import ALIGNMENT, Tensor, storable
@@ -70,6 +70,10 @@ class RocmDevice(Device):
     @classmethod
     def stand_in(cls) -> DeviceInfo:
         return host_stand_in()
+
+    @classmethod
+    def environment(cls, info: DeviceInfo) -> Mapping[str, str]:
+        return runtime_environment() if info.kind == "hardware" else {}
 
     @overload
     def compile(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from pytest_hwparity.device import DeviceInfo, DeviceUnavailable
@@ -23,6 +24,15 @@ def amd_gpus() -> list[DeviceInfo]:
         DeviceInfo(FAMILY, str(index), f"AMD {gpu.architecture}", versions=versions, card=gpu.card)
         for index, gpu in enumerate(gpus)
     ]
+
+
+def runtime_environment() -> dict[str, str]:
+    """A conda runtime needs the libstdc++ beside it, and numpy would load the system's older one first."""
+    folder = rocm_library("amdhip64").parent
+    own = folder / "libstdc++.so.6"
+    if not (own.exists() and (folder.parent / "conda-meta").is_dir()):
+        return {}
+    return {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {own}".strip()}
 
 
 class HipBackend(Backend):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -73,7 +74,9 @@ def _compile(
         what = f"{prefix}, building {source.name} for {architecture}"
         run_compiler([sys.executable, "-I", "-S", str(_WORKER)], folder, what, advice)
 
-    folder = built(source, (request, library.stat().st_mtime_ns), build)
+    # These can add flags of their own.
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(("HIPRTC_", "AMD_COMGR_")))
+    folder = built(source, (request, variables, library.stat().st_mtime_ns), build)
     return folder, json.loads((folder / "symbols.json").read_bytes())
 
 

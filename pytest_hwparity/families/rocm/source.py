@@ -41,7 +41,7 @@ class Source:
         flags: str | Sequence[str] = (),
         include: PathLike | Sequence[PathLike] = (),
     ) -> Source:
-        """`source` is the code itself if it is a string with a brace or a line break, and otherwise a path."""
+        """`source` is a path, unless it is a string with a brace or a line break: that is the code."""
         __tracebackhide__ = True
         folders = [Path(f) for f in ([include] if isinstance(include, str | os.PathLike) else include)]
         others, words = [], iter(shlex.split(flags) if isinstance(flags, str) else flags)

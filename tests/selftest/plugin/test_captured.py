@@ -126,7 +126,7 @@ def test_nothing_is_guessed(folder):
     with pytest.raises(ValueError, match="nothing to check"):
         CapturedFolder(folder).check({})
     with pytest.raises(ParityError, match="returned False"):
-        CapturedFolder(folder).check({"full.bin": np.ones((64, 64))}, accept=np.allclose)
+        CapturedFolder(folder).check({"full.bin": np.ones((64, 64))}, accept=lambda actual, expected: False)
     (folder / "manifest.json").write_text(json.dumps({"version": 1}))
     with pytest.raises(BadFile, match="must give its dtype and shape"):
         CapturedFolder(folder).read("full.bin")

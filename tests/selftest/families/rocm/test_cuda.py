@@ -23,7 +23,9 @@ extern "C" {
 int cuDriverGetVersion(int* version) { return *version = 12040, 0; }
 int cuDeviceGet(int* device, int index) { return *device = index, 0; }
 int cuDeviceGetName(char* text, int size, int) { return std::snprintf(text, size, "a double"), 0; }
-int cuDeviceGetAttribute(int* value, int which, int) { return *value = which == 75 ? 9 : which == 8 ? 49152 : 0, 0; }
+int cuDeviceGetAttribute(int* value, int which, int) {
+  return *value = which == 75 ? 9 : which == 8 ? 49152 : 0, 0;
+}
 int cuDevicePrimaryCtxRetain(void** context, int) { return ++retained, *context = &retained, 0; }
 int cuDevicePrimaryCtxRelease_v2(int) { return retained-- > 0 ? 0 : 201; }
 int cuCtxSetCurrent(void* context) { return context == &retained && retained ? 0 : 201; }
@@ -70,13 +72,7 @@ def test_the_cuda_column_of_the_table_takes_the_encoder_through_the_protocol(
     assert (info.card, info.shared) == (pci_card(0, 0, 0), False)
     with closing(RocmDevice(info)) as gpu:
         assert gpu.architecture == "sm_90"
-        check(
-            gpu,
-            encoder.launcher(gpu),
-            inputs=encoder.inputs,
-            reference=encoder.reference,
-            accept=encoder.accept,
-        )
+        check(gpu, encoder.launcher(gpu), inputs=encoder.inputs, **encoder.judged())
         with pytest.raises(CallFailed, match="cuMemAlloc_v2 returned CUDA_ERROR_OUT_OF_MEMORY"):
             gpu._backend.get("allocate", 2**60)
     with pytest.raises(DeviceUnavailable, match="no NVIDIA GPU 1: the driver sees 1"):

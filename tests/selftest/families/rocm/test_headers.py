@@ -5,12 +5,12 @@ import os
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from pytest_hwparity import DeviceUnavailable
-from pytest_hwparity.families.rocm.calls import CALLS, CONSTANTS, FATAL, Address
+from pytest_hwparity.families.rocm.calls import CALLS, CONSTANTS, FATAL, Address, Call
 from pytest_hwparity.families.rocm.rtc_worker import calls_of
 from tests.selftest.families.rocm.conftest import compile_cpp, needed
+
+HIP_HEADERS = "#include <hip/hip_runtime_api.h>\n#include <hip/hiprtc.h>\n"
 
 # A type is described by all that the calling convention depends on: 4 is a 32-bit integer or an enum, and
 # *4 a pointer to one. An untyped pointer or a handle is an 8. A struct or a float would not compile.
@@ -74,8 +74,7 @@ def hip_headers():
 
 def test_hip(tmp_path):
     functions, constants = table("hip", "hiprtc", "hip")
-    headers = "#include <hip/hip_runtime_api.h>\n#include <hip/hiprtc.h>\n"
-    assert declared(tmp_path, needed(hip_headers), headers, functions, constants) == functions | constants
+    assert declared(tmp_path, needed(hip_headers), HIP_HEADERS, functions, constants) == functions | constants
 
 
 def test_cuda(tmp_path, nvrtc):
@@ -91,9 +90,12 @@ def test_cuda(tmp_path, nvrtc):
     assert declared(tmp_path, include, headers, functions, constants) == functions | constants
 
 
-@pytest.mark.parametrize(
-    ("right", "wrong"),
-    [(ctypes.c_size_t, ctypes.c_int), (ctypes.POINTER(Address), Address), (ctypes.c_char_p, ctypes.c_void_p)],
-)
-def test_the_description_tells_types_apart(right, wrong):
-    assert describe(right) != describe(wrong)
+def test_a_wrong_width_or_constant_would_show(tmp_path, monkeypatch):
+    monkeypatch.setitem(CALLS, "allocate", Call("hipMalloc", "", (ctypes.POINTER(Address), ctypes.c_int)))
+    monkeypatch.setitem(CONSTANTS, "hipStreamNonBlocking", 0)
+    functions, constants = table("hip", "hiprtc", "hip")
+    found = declared(tmp_path, needed(hip_headers), HIP_HEADERS, functions, constants)
+    assert dict(found.items() - (functions | constants).items()).keys() == {
+        "hipMalloc",
+        "hipStreamNonBlocking",
+    }

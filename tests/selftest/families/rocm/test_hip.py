@@ -2,6 +2,8 @@
 
 import os
 import struct
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import replace
 
@@ -9,9 +11,17 @@ import numpy as np
 import pytest
 
 from pytest_hwparity import DeviceUnavailable
-from pytest_hwparity.families.rocm import CallFailed, CodeObjectError, CompileError, LaunchRefused, RocmDevice
+from pytest_hwparity.families.rocm import (
+    CallFailed,
+    CodeObjectError,
+    CompileError,
+    LaunchRefused,
+    RocmDevice,
+    topology,
+)
 from pytest_hwparity.families.rocm.calls import CALLS, FATAL, Runtime
 from pytest_hwparity.families.rocm.code_object import CodeObject, program_for, read_code_objects
+from pytest_hwparity.families.rocm.hip import runtime_environment
 from pytest_hwparity.families.rocm.host import host_runtime
 from pytest_hwparity.families.rocm.program import Parameter, Signature
 from pytest_hwparity.families.rocm.rtc import compile_for_amd
@@ -41,29 +51,41 @@ def bundle(**images):
 
 
 def test_every_symbol_of_the_table_resolves(hip):
-    runtime = Runtime(str(hip), "hip")
-    assert set(runtime._functions) == {name for name, call in CALLS.items() if call.hip}
-    names = [name for name in FATAL if name.startswith("hip")]
-    assert [runtime._error_name(FATAL[name]) for name in names] == names
+    """In a process of its own, which starts as a supervised child would."""
+    script = f"""if True:
+        from pytest_hwparity.families.rocm.calls import FATAL, Runtime
+        runtime = Runtime({str(hip)!r}, "hip")
+        print(*runtime._functions, *(runtime._error_name(FATAL[n]) for n in FATAL if n.startswith("hip")))
+    """
+    environment = os.environ | runtime_environment()
+    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    errors = [name for name in FATAL if name.startswith("hip")]
+    assert result.stdout.split() == [name for name, call in CALLS.items() if call.hip] + errors, result.stderr
 
 
-def test_a_library_that_lacks_a_symbol_is_refused(hip):
+def test_a_library_that_lacks_a_symbol_is_refused(host):
     with pytest.raises(DeviceUnavailable, match="has no cuInit"):
-        Runtime(str(hip), "cuda")
+        Runtime(str(host_runtime()), "cuda")
 
 
 @pytest.mark.skipif(os.path.exists("/dev/kfd"), reason="this machine has an AMD GPU")
 def test_the_runtime_finds_no_device_and_the_test_skips(suite, driver):
     driver(120001)
+    paths = {name: str(getattr(topology, name)) for name in ("KFD", "RENDER_NODES", "NODES")}
+    suite.pytester.makeconftest(f"""
+        from pathlib import Path
+        from pytest_hwparity.families.rocm import topology
+        vars(topology).update((name, Path(path)) for name, path in {paths!r}.items())
+    """)
     suite.write("""
         @pytest.mark.rocm
         def test_it(hw):
             raise AssertionError("it ran")
     """)
-    result = suite.run("-rs")
+    result = suite.spawn("-rs")
     result.assert_outcomes(skipped=1)
     result.stdout.fnmatch_lines(["*hipGetDeviceCount returned hipErrorNoDevice (100)"])
-    suite.run("--hw-require=rocm").assert_outcomes(errors=1)
+    suite.spawn("--hw-require=rocm").assert_outcomes(errors=1)
 
 
 @pytest.mark.parametrize("architecture", ["gfx1201", "gfx942"])
@@ -99,7 +121,8 @@ def test_structs_are_laid_out_as_hiprtc_lays_them_out(host):
     unmarked = data.replace(struct.pack("<Q", x.address), bytes(8))
     offsets = {name: unmarked.index(mark.tobytes()) for name, mark in marks.items()}
     offsets["out"] = data.index(struct.pack("<Q", x.address))
-    code = "struct S { char tag; float* out; __half half; struct { short shift; double factor; } inner; int count; };\n"
+    code = "struct Inner { short shift; double factor; };\n"
+    code += "struct S { char tag; float* out; __half half; Inner inner; int count; };\n"
     code += "".join(
         f"static_assert(__builtin_offsetof(S, {name}) == {at});\n" for name, at in offsets.items()
     )

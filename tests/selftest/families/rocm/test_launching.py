@@ -11,7 +11,9 @@ from pytest_hwparity.families.rocm import CallFailed, KernelFault, LaunchRefused
 
 SOURCE = """
 __device__ int calls;
-template <class T> __global__ void copy(const T* x, T* y, int shift) { y[int(threadIdx.x) + shift] = x[threadIdx.x]; }
+template <class T> __global__ void copy(const T* x, T* y, int shift) {
+  y[int(threadIdx.x) + shift] = x[threadIdx.x];
+}
 __global__ void twice(float* x) { x[threadIdx.x] *= 2; }
 __global__ void last_wins(int* out) { *out = blockIdx.x; }
 __global__ void unset(float* out) { __shared__ float never[2]; never[0] = 1; *out = never[blockDim.x]; }

@@ -16,7 +16,7 @@ def planted(host, sound, faulty):
     assert SOUND.count(sound) == 1
     run = encoder.launcher(host, SOUND.replace(sound, faulty))
     with pytest.raises(ParityError) as failure:
-        check(host, run, inputs=encoder.inputs, reference=encoder.reference, accept=encoder.accept)
+        check(host, run, inputs=encoder.inputs, **encoder.judged())
     return failure.value
 
 
@@ -29,26 +29,24 @@ def test_each_missing_barrier(host, barrier):
     assert "a barrier (__syncthreads) is missing" in str(error)
 
 
-def test_a_transposed_weight(host):
-    error = planted(host, "&w.merge[k * CHANNELS][c], CHANNELS", "&w.merge[k * CHANNELS + c][0], 1")
+@pytest.mark.parametrize(
+    ("name", "sound", "faulty"),
+    [
+        ("value", "&w.value[0][c], CHANNELS", "&w.value[c][0], 1"),
+        ("mix", "table[from]", "w.mix[c / 32][from][t]"),
+        ("up", "&w.up[0][part + c], HIDDEN", "&w.up[0][0] + (part + c) * CHANNELS, 1"),
+    ],
+)
+def test_a_transposed_weight(host, name, sound, faulty):
+    error = planted(host, sound, faulty)
     assert error.stage == "eager-1"
-    assert 'output "merged" differs' in str(error)
-    assert 'output "full"' not in str(error)
-
-
-@pytest.mark.parametrize("name", ["value", "mix", "out"])
-def test_the_inputs_expose_any_square_weight_that_is_transposed(name):
-    image, weights = encoder.inputs(np.random.default_rng(0))
-    expected = encoder.reference(image, weights)
-    matrix = encoder.named(weights)[name]
-    matrix[...] = matrix.swapaxes(-1, -2).copy()
-    with pytest.raises(ParityError):
-        encoder.accept(encoder.reference(image, weights), expected)
+    assert f"transposed weight - the model agrees once it reads `{name}` transposed" in str(error)
 
 
 def test_an_unwritten_tail(host):
     error = planted(host, "group < TOKENS / 4;", "group < TOKENS / 4 - 4;")
-    assert error.comparison.causes[0] == "unwritten"
+    assert "unwritten" in error.comparison.causes
+    assert "transposed weight" not in str(error)
     assert error.comparison.outputs["merged"].non_finite == 4 * 64
 
 
@@ -76,7 +74,7 @@ def test_a_replay_on_stale_input(host):
         return encode(staged, weights)
 
     with pytest.raises(ParityError, match=r"eager calls passed: .*state kept between calls") as failure:
-        check(host, run, inputs=encoder.inputs, reference=encoder.reference, accept=encoder.accept)
+        check(host, run, inputs=encoder.inputs, **encoder.judged())
     assert failure.value.stage == "replay-2"
 
 

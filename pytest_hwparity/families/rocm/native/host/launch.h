@@ -25,8 +25,10 @@ struct Span {
 struct Library {
   explicit Library(const Kernel& kernel) : inside(reinterpret_cast<size_t>(kernel.state)) {
     kernel.touch_shared();
-    dl_iterate_phdr([](dl_phdr_info* info, size_t, void* self) { return static_cast<Library*>(self)->read(*info); },
-                    this);
+    auto visit = [](dl_phdr_info* info, size_t, void* self) {
+      return static_cast<Library*>(self)->read(*info);
+    };
+    dl_iterate_phdr(visit, this);
   }
 
   int read(const dl_phdr_info& info) {
@@ -70,7 +72,9 @@ struct Launch {
     std::vector<Bytes> other;
     for (Span span : spans) other.emplace_back(span.data, span.data + span.size);
     if (std::string finding = run_grid(library, !backwards, 0); !finding.empty()) return finding;
-    for (size_t i = 0; i < spans.size(); ++i) std::swap_ranges(other[i].begin(), other[i].end(), spans[i].data);
+    for (size_t i = 0; i < spans.size(); ++i) {
+      std::swap_ranges(other[i].begin(), other[i].end(), spans[i].data);
+    }
     if (std::string finding = run_grid(library, backwards, kNan); !finding.empty()) return finding;
     if (kernel->state->used_atomics) return "";
 
@@ -106,8 +110,8 @@ struct Launch {
     while (end > spare && end[-1] == kUntouched) --end;
     if (end == spare) return "";
     return std::string("overrun - ") + kernel->name + " wrote up to byte " +
-           std::to_string(end - state.dynamic_shared) + " of dynamic shared memory, but was launched with shared=" +
-           std::to_string(dynamic_bytes);
+           std::to_string(end - state.dynamic_shared) +
+           " of dynamic shared memory, but was launched with shared=" + std::to_string(dynamic_bytes);
   }
 };
 

@@ -62,7 +62,11 @@ bool allocated(void* address, size_t bytes) {
 }
 
 int copy(void* to, const void* from, void* on_device, size_t bytes, Stream* stream) {
-  return issue(stream, [=] { return allocated(on_device, bytes) ? (std::memcpy(to, from, bytes), kSuccess) : kInvalidValue; });
+  return issue(stream, [=] {
+    if (!allocated(on_device, bytes)) return kInvalidValue;
+    std::memcpy(to, from, bytes);
+    return kSuccess;
+  });
 }
 
 }  // namespace
@@ -122,11 +126,22 @@ HWPARITY_PUBLIC int hipMemcpyDtoHAsync(void* to, void* from, size_t bytes, Strea
 }
 
 HWPARITY_PUBLIC int hipMemsetD8Async(void* to, unsigned char value, size_t bytes, Stream* stream) {
-  return issue(stream, [=] { return allocated(to, bytes) ? (std::memset(to, value, bytes), kSuccess) : kInvalidValue; });
+  return issue(stream, [=] {
+    if (!allocated(to, bytes)) return kInvalidValue;
+    std::memset(to, value, bytes);
+    return kSuccess;
+  });
 }
 
-HWPARITY_PUBLIC int hipStreamCreateWithFlags(Stream** stream, unsigned) { return *stream = new Stream, kSuccess; }
-HWPARITY_PUBLIC int hipStreamSynchronize(Stream* stream) { return stream->capture ? kCaptureUnsupported : kSuccess; }
+HWPARITY_PUBLIC int hipStreamCreateWithFlags(Stream** stream, unsigned) {
+  *stream = new Stream;
+  return kSuccess;
+}
+
+HWPARITY_PUBLIC int hipStreamSynchronize(Stream* stream) {
+  return stream->capture ? kCaptureUnsupported : kSuccess;
+}
+
 HWPARITY_PUBLIC int hipStreamDestroy(Stream* stream) { return delete stream, kSuccess; }
 
 // The image of a host module is the path of its library.
@@ -142,12 +157,15 @@ HWPARITY_PUBLIC int hipModuleGetFunction(void** kernel, void* module, const char
 
 HWPARITY_PUBLIC int hipModuleUnload(void* module) { return dlclose(module) ? kInvalidValue : kSuccess; }
 
-HWPARITY_PUBLIC int hipModuleLaunchKernel(const Kernel* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                                          unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
-                                          Stream* stream, void** arguments, void** extra) {
+HWPARITY_PUBLIC int hipModuleLaunchKernel(const Kernel* kernel, unsigned grid_x, unsigned grid_y,
+                                          unsigned grid_z, unsigned block_x, unsigned block_y,
+                                          unsigned block_z, unsigned shared, Stream* stream,
+                                          void** arguments, void** extra) {
   Launch launch{kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared, {}};
   const size_t threads = volume(launch.block);
-  if (extra || !volume(launch.grid) || !threads || threads > 1024 || shared > kSharedBytes) return kInvalidValue;
+  if (extra || !volume(launch.grid) || !threads || threads > 1024 || shared > kSharedBytes) {
+    return kInvalidValue;
+  }
   for (size_t i = 0; i < kernel->count; ++i) {
     const auto* bytes = static_cast<unsigned char*>(arguments[i]);
     launch.arguments.emplace_back(bytes, bytes + kernel->sizes[i]);
