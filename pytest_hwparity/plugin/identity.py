@@ -15,6 +15,10 @@ from pytest_hwparity.plugin.placement import (
     uses_hw,
 )
 
+# A rerun line repeats the plugin's options, except these: they are handled apart, concern the run as a
+# whole, or do what nobody should do by pasting a line.
+_NOT_REPEATED = ("hw_seed", "hw_device", "hw_smallest", "hw_require", "hw_report", "hw_update", "hw_reset")
+
 
 def _local_id(item: pytest.Item) -> str:
     """The node id after the file's path. `item.nodeid` may carry an xdist group as well."""
@@ -55,9 +59,11 @@ def rerun_line(item: pytest.Item) -> str:
                 words += ["--hw-device", f"{family}:{name}".removesuffix(":")]
     if assigned_card(item):
         words += ["--hw-device", str(placement_of(item))]
-    flags = {"--no-trace": chosen.no_trace, "--hw-emulate": chosen.emulate}
-    flags["--hw-isolate=all"] = not uses_hw(item) and item.config.getoption("hw_isolate") == "all"
-    words += [flag for flag, given in flags.items() if given]
+    for name, value in vars(item.config.option).items():
+        if name.startswith("hw_") and value and not name.startswith(_NOT_REPEATED):
+            flag = "--" + name.replace("hw_no_trace", "no_trace").replace("_", "-")
+            values = value if isinstance(value, list) else [value]
+            words += [flag] if value is True else [f"{flag}={each}" for each in values]
     # Without its deadline, a hang would take ten minutes to show again.
     if timeout := item.config.getoption("timeout", None):
         words.append(f"--timeout={timeout:g}")

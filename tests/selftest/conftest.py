@@ -48,7 +48,7 @@ class Suite:
 
     def run(self, *args):
         """Run unsupervised in this process, which is quick."""
-        result = self.pytester.runpytest_inprocess("--hw-isolate=off", *args)
+        result = self.pytester.runpytest_inprocess("-o", "hw_isolate=off", *args)
         reports = getattr(result.reprec, "getreports", lambda name: [])("pytest_runtest_logreport")
         result.names = [report.nodeid.partition("::")[2] for report in reports if report.when == "setup"]
         result.records = {
