@@ -9,6 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 run: .venv/ready
 	$(BIN)/devrun -t 600 -- $(BIN)/pytest -m "cpu or torch or openvino" --smallest
+	$(BIN)/devrun -t 600 -- $(BIN)/pytest -m "rocm or knp" --smallest --hw-emulate
 
 test: .venv/ready
 	$(BIN)/pytest -n 2 --hw-emulate $(ARGS)
