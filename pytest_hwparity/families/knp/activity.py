@@ -55,6 +55,10 @@ def _recorded(golden: Mapping[str, Any]) -> Activity:
 def _spike_array(name: str, given: Any) -> Array:
     if isinstance(given, list | tuple):
         raise TypeError(f"the spikes of {name!r} are a list, which could be indices or flags; pass an array")
+    if isinstance(given, Mapping):
+        raise TypeError(
+            f"{name!r} holds a dict, not a population's spikes; pass Activity(spikes, potentials)"
+        )
     array = to_numpy(given)
     if array.ndim != 2:
         raise ValueError(f"the spikes of {name!r} have shape {array.shape}, not steps by neurons")

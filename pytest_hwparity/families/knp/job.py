@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import math
 import os
@@ -53,7 +54,9 @@ class Job:
         self.layout = _layout(chosen["dtype"], chosen["shape"])
         libraries = self._libraries(chosen["backends"])
         self._require_files(libraries)
-        self.backends = [Backend(name, path, _sha256(path)) for name, path in libraries.items()]
+        self.backends = [
+            Backend(name, path, sha256_of(path) if path else None) for name, path in libraries.items()
+        ]
 
     def command(self, backend: Backend, count: int, prefix: Path) -> list[str]:
         values = (self.data / IMAGES, self.data, count, self.model, backend.library, backend.name, prefix)
@@ -65,6 +68,14 @@ class Job:
         # An empty entry would mean the working directory.
         search = filter(None, [str(self.bin), os.environ.get("LD_LIBRARY_PATH")])
         return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(search)}
+
+    def unstartable(self, error: OSError) -> ValueError:
+        """The system blames the file itself when it is the file's interpreter or loader that is missing."""
+        hint = {
+            errno.ENOEXEC: "it is neither a program for this machine nor a script that starts with #!",
+            errno.ENOENT: "its interpreter or loader is missing; check a script's #! line, and for CRLF",
+        }.get(error.errno or 0, error.strerror)
+        return ValueError(f"{self.executable} cannot be started: {hint}")
 
     def layout_of(self, suffix: str) -> Layout:
         return self.layout if suffix == self.required[0] else Layout()
@@ -157,9 +168,7 @@ def _layout(dtype: Any, shape: Any) -> Layout:
     return layout
 
 
-def _sha256(path: Path | None) -> str | None:
-    if path is None:
-        return None
+def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -133,8 +133,18 @@ def _typed(values: Any, dtype: type[np.generic], what: str) -> Array:
     return held
 
 
+def _refuse_unknown(holder: Any, known: Collection[str], what: str, noun: str = "key") -> None:
+    """A misspelt name would silently leave its default in force."""
+    if not isinstance(holder, Mapping):
+        raise ValueError(f"{what}: give its {noun}s as a dict, not {holder!r:.60}")
+    if unknown := [key for key in holder if key not in known]:
+        raise ValueError(f"{what}: unknown {noun} {unknown[0]!r}; choose from {', '.join(known)}")
+
+
 def _indices(values: Any, size: int, what: str) -> Array:
     indices = _typed(values, np.int64, what)
+    if indices.size and np.asarray(values).dtype == bool:
+        raise ValueError(f"{what}: give indices, not flags; numpy.flatnonzero converts them")
     if indices.ndim != 1:
         raise ValueError(f"{what}: give a list of indices")
     if (outside := (indices < 0) | (indices >= size)).any():
@@ -146,8 +156,8 @@ def _parameters(population: Mapping[str, Any], revision: str) -> dict[str, Array
     what, size, given = f"population {population['name']!r}", population["size"], population.get("params", {})
     if population.get("neuron", "AltAILIF") != "AltAILIF":
         raise ValueError(f"{what}: only AltAILIF neurons are simulated, not {population['neuron']!r}")
-    if unknown := sorted(given.keys() - PARAMETERS.keys()):
-        raise ValueError(f"{what}: unknown parameter {unknown[0]!r}; choose from {', '.join(PARAMETERS)}")
+    _refuse_unknown(population, ("name", "neuron", "size", "params"), what)
+    _refuse_unknown(given, PARAMETERS, what, "parameter")
     columns = {}
     for name, parameter in PARAMETERS.items():
         values = _typed(given.get(name, parameter.default), parameter.dtype, f"{what}, {name}")
@@ -163,6 +173,7 @@ def _synapses(
     projection: Any, what: str, sources: dict[str, slice], targets: dict[str, slice], revision: str
 ) -> Array:
     table = _typed(entry(projection, "synapses", what), np.float64, what)
+    _refuse_unknown(projection, ("from", "to", "type", "synapses"), what)
     if table.size and table.shape[1:] != (4,):
         raise ValueError(f"{what}: each synapse is [source, target, weight, delay]")
     table, kind = table.reshape(-1, 4), projection.get("type", "EXCITATORY")

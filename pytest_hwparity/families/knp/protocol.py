@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pytest_hwparity.checks.observer import Observer
@@ -33,7 +34,12 @@ def compare_counts(job: Job, out: Path, observer: Observer) -> Iterator[Verdict]
     out.mkdir(parents=True)
     rows = []
     for count in job.counts:
-        verdict = _compare(job, count, out, observer)
+        try:
+            verdict = _compare(job, count, out, observer)
+        except ValueError:
+            with suppress(OSError):
+                out.rmdir()  # if nothing has run, so that the same command can be tried again
+            raise
         rows.append(verdict.row())
         write_atomically(out / BENCHMARK, f"{json.dumps(rows, indent=2)}\n".encode())
         yield verdict

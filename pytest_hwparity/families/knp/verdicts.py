@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import filecmp
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_hwparity.families.knp.job import Job
+from pytest_hwparity.families.knp.job import Job, sha256_of
 from pytest_hwparity.families.knp.outputs import bytes_of, first_difference, is_csv, misfit, shape_of
 from pytest_hwparity.families.knp.runs import Run
 from pytest_hwparity.files.versions import FORMAT_VERSION
@@ -79,8 +80,20 @@ def judge_run(job: Job, verdict: Verdict, stage: str, run: Run) -> None:
             problems.append(f"left {path.name} empty")
         elif not path.is_file() and suffix in job.required:
             problems.append(f"left {path.name} missing")
+    earlier = [other for runs in verdict.runs.values() for other in runs if other is not run]
+    problems += _trespasses(run, earlier)
     if problems:
         verdict.fail("bad-output", stage, f"{who} {' and '.join(problems)}", run.account())
+
+
+def _trespasses(run: Run, earlier: Sequence[Run]) -> Iterator[str]:
+    """Runs that share a file, or write each other's, would match whatever they computed."""
+    for other in earlier:
+        for path, digest in other.left.items():
+            if not path.is_file() or sha256_of(path) != digest:
+                yield f"changed an earlier run's {path}"
+            elif shared := [own.name for own in run.left if own.samefile(path)]:
+                yield f"left {shared[0]} as the same file as an earlier run's {path}"
 
 
 def judge_repeats(job: Job, verdict: Verdict) -> None:
@@ -116,11 +129,18 @@ def judge_backends(job: Job, verdict: Verdict) -> None:
         else:
             verdict.byte_identical[suffix] = True
     if verdict.status == "match":
-        verdict.warnings += _weaknesses(job, runs[0], verdict.count)
+        verdict.warnings += [*_weaknesses(job, runs[0], verdict.count), *_uncompared(job, *runs)]
 
 
 def _written(job: Job, runs: Sequence[Run]) -> list[str]:
     return [suffix for suffix in job.outputs if any(run.file(suffix).is_file() for run in runs)]
+
+
+def _uncompared(job: Job, reference: Run, other: Run) -> Iterator[str]:
+    for suffix in sorted((reference.suffixes() | other.suffixes()) - {".log", *job.outputs}):
+        files = reference.file(suffix), other.file(suffix)
+        if not (all(path.is_file() for path in files) and filecmp.cmp(*files, shallow=False)):
+            yield f"{suffix} is not the same on both backends; name it as an output to make that fail"
 
 
 def _weaknesses(job: Job, run: Run, count: int) -> Iterator[str]:

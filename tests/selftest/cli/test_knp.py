@@ -201,3 +201,45 @@ def test_any_program_with_two_backends(knp, script, code):
     done = knp(f"--counts 1 {options}", prepare=prepare)
     assert (done.code, done.rows[0]["byte_identical"]) == (code, {".txt": not code})
     assert list(done.rows[0]["timing"]) == ["old", "new"]
+
+
+@pytest.mark.parametrize(
+    "scripts, words",
+    [
+        (
+            {"cuda": 'counts other; printf other > "${prefix%/*}/cpu_2_counts.bin"'},
+            "the first run of cuda changed an earlier run's",
+        ),
+        (
+            {"cuda": 'ln -sf cpu_2_counts.bin "${prefix}_counts.bin"'},
+            "left cuda_2_counts.bin as the same file as an earlier run's",
+        ),
+        (
+            {"both": 'echo "$5" > "$4.scratch"; ln -sf "$4.scratch" "${prefix}_counts.bin"'},
+            "the first run of cuda changed an earlier run's",
+        ),
+    ],
+)
+def test_runs_that_share_a_file_do_not_match(knp, scripts, words):
+    done = knp(**scripts)
+    assert (done.code, done.rows[0]["status"]) == (1, "bad-output") and words in done.stdout
+
+
+def test_an_unnamed_file_that_differs_warns(knp):
+    both = 'echo same > "$prefix.same"; echo "$5" > "${prefix}_spikes.bin"'
+    done = knp(both=both, cuda='echo alone > "$prefix.alone"')
+    assert done.code == 0 and "_spikes.bin is not the same on both backends" in done.stderr
+    assert [warning.split()[0] for warning in done.rows[0]["warnings"]] == [".alone", "_spikes.bin"]
+
+
+def test_a_program_that_deletes_its_log_is_still_judged(knp):
+    done = knp(both='rm "$prefix.log"; echo "images 0..2, 1.5 s"', cuda="exit 3")
+    assert done.code == 1 and "the last words of cuda_2" in done.stdout
+    assert done.rows[0]["timing"]["cpu"]["execution_seconds"] == 1.5
+
+
+@pytest.mark.parametrize("text, words", [(b"true\n", "starts with #!"), (b"#!/bin/sh\r\ntrue\r\n", "CRLF")])
+def test_a_program_that_cannot_start_says_why_and_leaves_no_out(knp, text, words):
+    done = knp(prepare=lambda fake: (fake.bin / "altai_infer").write_bytes(text))
+    assert done.code == 2 and "altai_infer cannot be started" in done.stderr and words in done.stderr
+    assert not done.out.exists()

@@ -100,6 +100,13 @@ def test_each_addition_is_float32_and_exact_says_when_order_matters():
         (one_neuron([]) | {"steps": 10**10}, "exceed 134,217,728"),
         (one_neuron([]) | {"populations": [{"name": "m", "size": 1}]}, "'to' is 'n'; choose from m"),
         (one_neuron([]) | {"populations": [{"name": "n", "size": 1, "neuron": "BLIFAT"}]}, "only AltAILIF"),
+        (one_neuron([]) | {"input_spikes": np.zeros((2, 1), bool)}, "step 0: give indices, not flags"),
+        (one_neuron([]) | {"populations": [{"name": "n", "size": 1, "parms": {}}]}, "unknown key 'parms'"),
+        (one_neuron([]) | {"populations": [{"name": "n", "size": 1, "params": [1]}]}, "parameters as a dict"),
+        (
+            one_neuron([]) | {"projections": [{"from": "n", "to": "n", "kind": "BLOCKING", "synapses": []}]},
+            "projection 0: unknown key 'kind'",
+        ),
         ({}, "the network has no 'steps'"),
     ],
 )

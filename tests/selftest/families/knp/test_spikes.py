@@ -71,6 +71,7 @@ def test_silence_warns():
         ({"n": [[0], [1]]}, TypeError, "indices or flags"),
         (Activity({"n": np.eye(2)}, {"n": np.eye(3)}), ValueError, "shape of its spikes"),
         (np.eye(2), TypeError, "holds no spikes"),
+        ({"spikes": {"n": np.eye(2)}}, TypeError, r"pass Activity\(spikes, potentials\)"),
     ],
 )
 def test_sides_that_cannot_be_compared(actual, kind, words):
