@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_hwparity.files.ieb_folder import read_ieb
 from pytest_hwparity.files.npy import NPY_MAGIC, PICKLE_REFUSED, read_npy, read_npz
 from pytest_hwparity.files.raw import read_raw
 from pytest_hwparity.files.safetensors import read_safetensors
@@ -17,6 +18,7 @@ READERS: dict[str, Callable[[Path, Layout], dict[str, Stored]]] = {
     ".npy": read_npy,
     ".npz": read_npz,
     ".safetensors": read_safetensors,
+    ".ieb": read_ieb,
     ".bin": read_raw,
     ".raw": read_raw,
     ".dat": read_raw,

@@ -1,7 +1,7 @@
 """Compare two tensor files, or two folders of them.
 
-Reads .npy, .npz, .safetensors and raw files. The check is bitwise unless limits are given; then all of
-them must hold. Exits 0 for a match, 1 for a mismatch and 2 for unusable input.
+Reads .npy, .npz, .safetensors, .ieb and raw files. The check is bitwise unless limits are given; then all
+of them must hold. Exits 0 for a match, 1 for a mismatch and 2 for unusable input.
 """
 
 from __future__ import annotations
@@ -53,6 +53,7 @@ def _limit(text: str) -> float:
 
 def run(arguments: argparse.Namespace) -> int:
     from pytest_hwparity.files.versions import FORMAT_VERSION
+    from pytest_hwparity.report.dumps import settle_dumps
     from pytest_hwparity.report.file_comparison import result_lines
     from pytest_hwparity.report.finding import without_heatmaps
     from pytest_hwparity.report.page import write_page
@@ -60,6 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.html:
         _make_way_for_page(arguments.html)
     matches, notes = _find_tensors(arguments)
+    notes += settle_dumps(matches, _assertions(arguments))
     results = _judge(matches, arguments)
     wrong = sum(not result["passed"] for result in results)
     count = f"{len(results):,} tensor{'s' * (len(results) != 1)}"

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from pytest_hwparity.device import Device, DeviceInfo, UnknownDevice
 from pytest_hwparity.families.openvino.model import PRECISION_HINT, CompiledModel
+from pytest_hwparity.families.openvino.running import Target
 from pytest_hwparity.families.openvino.runtime import ov
 from pytest_hwparity.families.openvino.tensors import fill, new_tensor
 from pytest_hwparity.numerics.formats import Array
@@ -26,6 +27,11 @@ def split_name(name: str) -> tuple[str, dict[str, str]]:
             raise UnknownDevice(f"{setting!r} in openvino:{name} is not a setting; write KEY=VALUE")
         config[key.upper()] = value.lower() if key.upper() == PRECISION_HINT else value
     return device.upper(), config
+
+
+def target_named(core: Any, name: str) -> Target:
+    """The device that a name means, with or without `openvino:`, once it has accepted the settings."""
+    return Target(core, *split_name(OpenVinoDevice.find(name.removeprefix("openvino:")).name))
 
 
 class OpenVinoDevice(Device):
@@ -101,6 +107,19 @@ class OpenVinoDevice(Device):
         if self._last is None or self._last[0] != key:
             self._last = key, CompiledModel(self.handle, self.handle.read_model(path), self._target, settings)
         return self._last[1]
+
+    def check_layers(
+        self, model: Any, *, reference: Any, config: Mapping[str, Any] | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """Assert that `model` gives the reference's outputs here. If not, the error names the layer to blame.
+
+        This is `hwparity layers`, and returns its report. `options` are the fields of `layers.job.Job`.
+        """
+        from pytest_hwparity.families.openvino.layers.assertion import check_layers
+
+        __tracebackhide__ = True
+        target = Target(self.handle, self._target, {**self._config, **(config or {})})
+        return check_layers(target, model, reference, **options)
 
     def prepare(self, kernel: Any) -> Callable[..., Any]:
         if isinstance(kernel, str | os.PathLike | ov.Model):

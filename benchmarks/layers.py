@@ -1,0 +1,65 @@
+"""What blame costs on MiniLM, as a multiple of one compile and inference. Run: python -m benchmarks.layers"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from pytest_hwparity.families.openvino.feeds import feeds_for, suited
+from pytest_hwparity.families.openvino.layers.blame import blame
+from pytest_hwparity.families.openvino.layers.job import Job
+from pytest_hwparity.families.openvino.running import Target
+from pytest_hwparity.families.openvino.runtime import ov
+from pytest_hwparity.families.openvino.steps import Steps
+from tests.models import minilm_path
+from tests.openvino.networks import one_percent, planted
+
+GUILTY = "/encoder/layer.3/intermediate/dense/MatMul"
+SHAPE = (1, 128)
+LIMIT = 10
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", action="store_true", help="print when each step of blame starts")
+    arguments = parser.parse_args()
+    original, core = minilm_path(), ov.Core()
+    target = Target(core, "CPU", {})
+    with tempfile.TemporaryDirectory() as folder:
+        faulty = planted(core.read_model(original), {GUILTY: one_percent}, Path(folder, "faulty.xml"))
+        feeds = feeds_for(core.read_model(faulty), None, {"": SHAPE}, suited(0))
+
+        def against(reference):
+            start = time.perf_counter()
+            steps = Steps(
+                lambda step, _: arguments.steps and print(f"{time.perf_counter() - start:6.2f} {step}")
+            )
+            report, _ = blame(Job(faulty, reference, shapes={"": SHAPE}), target, steps)
+            assert report["blamed"] == [GUILTY], report["blamed"]
+
+        work = {
+            "one compile and inference": lambda: target.run(core.read_model(faulty), feeds),
+            "blame against the original": lambda: against(original),
+            "blame against ONNX Runtime": lambda: against(f"onnxruntime:{original}"),
+        }
+        target.run(core.read_model(faulty), feeds)
+        # Interleaved, so that a busy machine slows every row alike.
+        rounds = [[seconds(job) for job in work.values()] for _ in range(arguments.rounds)]
+    times = [statistics.median(column) for column in zip(*rounds, strict=True)]
+    print(f"MiniLM with float16 weights and a planted fault, {SHAPE} tokens, median of {arguments.rounds}")
+    for name, taken in zip(work, times, strict=True):
+        print(f"{name:<30}{taken:6.2f} s {taken / times[0]:6.1f} x")
+    return int(max(times) > LIMIT * times[0])
+
+
+def seconds(job):
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    sys.exit(main())

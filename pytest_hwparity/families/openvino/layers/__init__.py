@@ -1,0 +1,1 @@
+"""Naming the layer to blame when a model's outputs are wrong."""

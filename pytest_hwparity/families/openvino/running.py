@@ -1,0 +1,88 @@
+"""Reading models, and running them once on numpy arrays."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_hwparity.families.openvino.model import CompiledModel
+from pytest_hwparity.families.openvino.runtime import ov
+from pytest_hwparity.families.openvino.steps import Steps
+from pytest_hwparity.families.openvino.tensors import new_tensor
+from pytest_hwparity.numerics.convert import to_numpy
+from pytest_hwparity.numerics.formats import Array
+
+_NO_ARITHMETIC = ("Const", "Input", "Output")
+
+
+def read_model(core: Any, model: Any, steps: Steps) -> Any:
+    if isinstance(model, ov.Model):
+        return model
+    path = Path(model)
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no model file at {path}; give the path of an IR or ONNX file")
+    return steps.run(f"reading {path} as a model", lambda: core.read_model(path))
+
+
+def label_of(model: Any) -> str:
+    return os.fspath(model) if isinstance(model, str | os.PathLike) else f"ov.Model {model.friendly_name}"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device and its configuration."""
+
+    core: Any
+    device: str
+    config: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        return ",".join([self.device, *(f"{key}={value}" for key, value in self.config.items())])
+
+    def compile(self, model: Any) -> CompiledModel:
+        return CompiledModel(self.core, model, self.device, self.config)
+
+    def run(self, model: Any, feeds: Sequence[Array]) -> list[Array]:
+        return infer(self.compile(model), feeds)
+
+    def run_and_describe(self, model: Any, feeds: Sequence[Array]) -> tuple[list[Array], dict[str, Any]]:
+        compiled = self.compile(model)
+        return infer(compiled, feeds), self.describe(compiled)
+
+    def describe(self, model: CompiledModel) -> dict[str, Any]:
+        """What really ran, as the compiled model tells it."""
+        used = model.compiled.get_property("EXECUTION_DEVICES")
+        devices = [used] if isinstance(used, str) else list(used)
+        precisions: Counter[str] = Counter()
+        with suppress(RuntimeError):  # not every plugin has a runtime graph
+            details = [op.get_rt_info() for op in model.compiled.get_runtime_model().get_ops()]
+            precisions.update(
+                layer["runtimePrecision"].astype(str)
+                for layer in details
+                if "runtimePrecision" in layer and layer["layerType"].astype(str) not in _NO_ARITHMETIC
+            )
+        precision = model.precision
+        if precision in ("dynamic", "undefined"):  # each layer keeps the model's own type
+            # The widest, since layers that only unpack float16 weights count as f16, and may be many.
+            floats = (name for name in ("f32", "f16", "bf16") if name in precisions)
+            precision = next(floats, "the model's own types")
+        return {
+            "asked": str(self),
+            "device": ", ".join(devices),
+            "hardware": ", ".join(
+                self.core.get_property(name, "FULL_DEVICE_NAME").strip() for name in devices
+            ),
+            "runtime": f"OpenVINO {ov.__version__.partition('-')[0]}",
+            "precision": precision,
+            "layer_precisions": dict(precisions.most_common()),
+        }
+
+
+def infer(model: CompiledModel, feeds: Sequence[Array]) -> list[Array]:
+    results = model(*map(new_tensor, feeds))
+    return [to_numpy(tensor) for tensor in (results.values() if isinstance(results, dict) else [results])]

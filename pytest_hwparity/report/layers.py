@@ -1,0 +1,145 @@
+"""The report of `hwparity layers`, as text and as a page."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from pytest_hwparity.report.page import write_page
+from pytest_hwparity.report.tables import table_lines
+
+_FEWEST_ROWS, _MOST_ROWS, _MOST_LISTED = 5, 20, 8
+_WIDTH, _HEIGHT, _LEFT, _TOP, _FLOOR = 1100, 240, 50, 14, 1e-8
+
+_SUMMARIES = {
+    "layer": "mismatch: blamed {names}",
+    "rounding": "mismatch: no layer is off by more than float16 weights explain; the worst is {first}",
+    "fusion": "mismatch: fusion fault at {first}, which is right when tapped and wrong when fused",
+    "accumulated": "mismatch: no layer is wrong alone; the error first grows too large at {first}",
+    "shape": "mismatch: {first} is the first layer whose shape or type is not the reference's",
+    "crash": "mismatch: OpenVINO crashed or hung on the untapped model",
+    None: "mismatch: no layer could be blamed",
+}
+
+
+def summary_of(report: dict[str, Any]) -> str:
+    if report["passed"]:
+        count, tested = len(report["outputs"]), report["tested"]
+        return f"match: {count} output{'s' * (count != 1)} on {tested['device']} in {tested['precision']}"
+    return _SUMMARIES[report["fault"]].format(
+        names=_some(report["blamed"], 3), first=_some(report["blamed"][:1])
+    )
+
+
+def _some(names: Sequence[str], most: int = _MOST_LISTED) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def ran_on(side: dict[str, Any]) -> str:
+    """One side of the comparison, as it really ran."""
+    if "device" not in side:
+        return f"{side['model']} ({side['asked']})"
+    hardware = f" ({side['hardware']})" if "hardware" in side else ""
+    counts = ", ".join(f"{count} {name}" for name, count in side.get("layer_precisions", {}).items())
+    layers = f" (runtime layers: {counts})" if counts else ""
+    return f"{side['model']} on {side['device']}{hardware}, {side['runtime']}, in {side['precision']}{layers}"
+
+
+def _error(value: float | str) -> str:
+    return f"{float(value):.1e}" if value else "0"
+
+
+def layer_lines(report: dict[str, Any]) -> list[str]:
+    """The last line is the summary."""
+    lines = [f"{side + ':':<11}{ran_on(report[side])}" for side in ("tested", "reference") if report[side]]
+    lines += [f'output "{output["name"]}": {output["message"]}' for output in report["outputs"]]
+    if layers := report["layers"]:
+        shown = layers[: min(max(sum(layer["blamed"] for layer in layers) + 2, _FEWEST_ROWS), _MOST_ROWS)]
+        rows = [
+            ["*" * row["blamed"], row["name"], row["type"], _error(row["local"]), _error(row["accumulated"])]
+            for row in shown
+        ]
+        lines += ["", *table_lines(["", "layer", "type", "local", "accumulated"], rows, text_columns=3), ""]
+        for layer in (layer for layer in shown[:3] if layer["blamed"]):
+            causes = [f"likely cause: {c['id']} - {c['evidence']}" for c in layer.get("explanations", [])]
+            lines += [f"{layer['name']}: {detail}" for detail in (*_details(layer), *causes[:1])]
+    if report["batches"] or report["unmatched"] or report["not_tapped"]:
+        counts = len(layers), len(report["unmatched"]), len(report["not_tapped"])
+        lines.append("layers: {:,} compared, {:,} unmatched, {:,} not tapped".format(*counts))
+    lines += [
+        *left_out_lines("unmatched", report["unmatched"]),
+        *left_out_lines("not tapped", report["not_tapped"]),
+    ]
+    if saved := report["saved"]:
+        outcome = "shows the fault" if saved["reproduces"] else "does not show the fault by itself"
+        lines += [f"saved in {saved['folder']}: the model {outcome}. Run there:", f"  {saved['command']}"]
+    return [*lines, *report["crashes"], *(f"note: {note}" for note in report["notes"]), report["summary"]]
+
+
+def left_out_lines(title: str, layers: Sequence[dict[str, Any]]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for layer in layers:
+        by_reason.setdefault(layer["reason"], []).append(layer["name"])
+    lines = [f"  {title} ({reason}): {_some(names)}" for reason, names in by_reason.items()]
+    return lines[:_MOST_LISTED] + ["  --json lists the rest"] * (len(lines) > _MOST_LISTED)
+
+
+def _details(layer: dict[str, Any]) -> Iterator[str]:
+    if "prefix_error" in layer:
+        yield f"off by {_error(layer['prefix_error'])} as the only output of a prefix"
+    if layer["includes"]:
+        yield f"runs together with {_some(layer['includes'])}"
+
+
+def write_layers_page(path: Path, report: dict[str, Any]) -> None:
+    write_page(
+        path,
+        "layers.html",
+        report=report,
+        plot=_plot(report["layers"]),
+        ran_on=ran_on,
+        details=_details,
+        error=_error,
+    )
+
+
+def _plot(layers: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Errors along the graph on a log scale. Zero lies on the floor, and infinity on the ceiling."""
+    errors = [float(layer[key]) for layer in layers for key in ("local", "accumulated")]
+    low = round(math.log10(_FLOOR))
+    high = min(6, math.ceil(math.log10(max([1e-2, *(min(error, 1e6) for error in errors)]))))
+
+    def height(error: float | str) -> float:
+        exponent = math.log10(min(max(float(error), _FLOOR), 10.0**high))
+        return round(_TOP + _HEIGHT * (high - exponent) / (high - low), 1)
+
+    order = sorted(range(len(layers)), key=lambda rank: (layers[rank]["index"], layers[rank]["port"]))
+    points = [
+        {
+            "rank": rank,
+            "x": round(_LEFT + (_WIDTH - _LEFT) * (place + 0.5) / len(order), 1),
+            **{key: height(layers[rank][key]) for key in ("local", "accumulated")},
+        }
+        for place, rank in enumerate(order)
+    ]
+    ticks = [(height(10.0**exponent), f"1e{exponent}") for exponent in range(low, high + 1)]
+    return {"points": points, "ticks": ticks, "left": _LEFT, "width": _WIDTH, "height": _HEIGHT + 2 * _TOP}
+
+
+@contextmanager
+def step_progress() -> Iterator[Callable[[str, float], None]]:
+    """Follow steps that are not known ahead, each with the fraction done, on stderr if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda step, done: None
+        return
+    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("starting", total=1)
+        yield lambda step, done: bar.update(task, completed=done, description=step, refresh=True)

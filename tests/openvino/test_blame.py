@@ -1,0 +1,57 @@
+"""Faults planted in real networks, under the noise of float16 weights, must be blamed and nothing else."""
+
+from functools import cache
+
+import pytest
+
+from pytest_hwparity import ParityError
+from tests.models import minilm_path
+from tests.openvino.networks import one_element, one_percent, openvino, planted, resnet18
+
+LAYERS = {
+    "resnet18": ("layer2.1.conv1", "layer4.0.conv2"),
+    "minilm": ("/encoder/layer.1/attention/self/value/MatMul", "/encoder/layer.4/output/dense/MatMul"),
+}
+SHAPES = {"resnet18": {}, "minilm": {"": (1, 32)}}
+
+networks = pytest.mark.parametrize("network", LAYERS)
+
+
+@pytest.fixture
+def thorough(pytestconfig):
+    if pytestconfig.getoption("--smallest"):
+        pytest.skip("blame on a real network is left out of --smallest")
+
+
+@cache
+def original(network):
+    return resnet18() if network == "resnet18" else openvino().Core().read_model(minilm_path())
+
+
+@networks
+def test_a_network_passes_against_itself(hw, network):
+    report = hw.check_layers(original(network), reference=original(network), shapes=SHAPES[network])
+    assert report["outputs"][0]["error"] < 1e-4
+
+
+@networks
+@pytest.mark.parametrize(
+    "changes",
+    [(one_percent, None), (one_percent, one_percent), (None, one_element)],
+    ids=["scale", "two-faults", "one-element"],
+)
+def test_planted_faults_are_blamed(thorough, hw, tmp_path, network, changes):
+    faults = {name: change for name, change in zip(LAYERS[network], changes, strict=True) if change}
+    faulty = planted(original(network), faults, tmp_path / "faulty.xml")
+    with pytest.raises(ParityError) as caught:
+        hw.check_layers(faulty, reference=original(network), shapes=SHAPES[network])
+    assert sorted(caught.value.blamed) == sorted(faults)
+    assert caught.value.report["not_tapped"] == caught.value.report["unmatched"] == []
+
+
+def test_a_planted_fault_is_blamed_against_onnx_runtime(thorough, hw, minilm, tmp_path):
+    guilty = LAYERS["minilm"][0]
+    faulty = planted(original("minilm"), {guilty: one_percent}, tmp_path / "faulty.xml")
+    with pytest.raises(ParityError) as caught:
+        hw.check_layers(faulty, reference=f"onnxruntime:{minilm}", shapes=SHAPES["minilm"])
+    assert caught.value.blamed == [guilty]
