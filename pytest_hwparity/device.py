@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 if TYPE_CHECKING:
@@ -79,6 +82,8 @@ class Device(ABC):
     family: ClassVar[str]
     #: The vendor's own object, for direct calls.
     handle: Any = None
+    #: Why the device, as it was opened, cannot trace. Setting it spares the preparations for a capture.
+    no_trace_reason = ""
     #: What --hw-watcher sets in the child, where the user has not.
     watcher_environment: ClassVar[Mapping[str, str]] = {}
 
@@ -142,6 +147,12 @@ class Device(ABC):
         # A kernel may return a scalar or a read-only view, and neither can change later.
         if hasattr(tensor, "flags") and tensor.flags.writeable:
             tensor[...] = array
+        elif (
+            not hasattr(tensor, "flags")
+            and type(self).write is Device.write
+            and type(self).upload is not Device.upload
+        ):
+            raise TypeError(f"the {self.family} family has tensors of its own, so it must define `write`")
 
     def prepare(self, kernel: Any) -> Callable[..., Any]:
         """The function to call for `kernel`. A family that runs models or programs converts them here."""
@@ -152,9 +163,26 @@ class Device(ABC):
             )
         return kernel  # type: ignore[no-any-return]
 
+    def repeating_call(self) -> AbstractContextManager[None]:
+        """Surrounds the call of `eager-2`, which should find its programs compiled and cached."""
+        return nullcontext()
+
     def capture(self, record: Callable[..., Any], buffers: Sequence[Any]) -> Trace:
         """Record `record(*buffers)` as one trace."""
         raise NotTraceable("the device has no trace")
+
+    def operator(self, name: str, dtype: str, result: str) -> Callable[..., Array] | None:
+        """What runs this operator here, for `hwparity ops` and `fingerprint`: numpy arrays in, one out.
+
+        None, or `DeviceUnavailable` from the call, means unsupported. By default this asks
+        `operator(device, name, dtype, result)` in `x/operators.py` beside `x/device.py`, or in
+        `x_operators.py` beside `x.py`.
+        """
+        for home in (cls.__module__ for cls in type(self).__mro__ if issubclass(cls, Device)):
+            beside = home.removesuffix("device") if home.endswith(".device") else f"{home}_"
+            if find_spec(module := f"{beside}operators"):
+                return import_module(module).operator(self, name, dtype, result)  # type: ignore[no-any-return]
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Release the device."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -58,11 +58,7 @@ class _Case:
 
 
 class Protocol:
-    """One run of a check on a device. `seed` decides every input.
-
-    A device may have `repeating_call()`, a context manager around the call of `eager-2`, and
-    `no_trace_reason`, which spares it the preparations for a capture that it would refuse.
-    """
+    """One run of a check on a device. `seed` decides every input."""
 
     def __init__(self, device: Device, check: Check, seed: int, judge: Judge) -> None:
         self._device, self._check, self._seed, self._judge = device, check, seed, judge
@@ -100,7 +96,7 @@ class Protocol:
             self._buffers.poison(outputs, first, first)
             self._buffers.write(buffers, map_leaves(input_poison, values))
             self._buffers.soil_free_memory(first)
-            with getattr(self._device, "repeating_call", nullcontext)():
+            with self._device.repeating_call():
                 _, second = self._call_eagerly("eager-2", new_buffers)
             if self._check.deterministic:
                 hint = (
@@ -132,7 +128,7 @@ class Protocol:
         __tracebackhide__ = True
         if type(self._device).capture is Device.capture:
             raise NotTraceable("the device has no trace")
-        if reason := getattr(self._device, "no_trace_reason", ""):
+        if reason := self._device.no_trace_reason:
             raise NotTraceable(reason)
         trace = None
         try:

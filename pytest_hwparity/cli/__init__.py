@@ -17,7 +17,7 @@ from importlib.metadata import version
 from pytest_hwparity.cli import commands
 from pytest_hwparity.device import DeviceUnavailable
 
-UNUSABLE_INPUT = 2
+UNUSABLE_INPUT, INTERRUPTED = 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     try:
         return int(arguments.run(arguments))
+    except KeyboardInterrupt:
+        return INTERRUPTED
     except (ValueError, OSError, DeviceUnavailable) as error:
         print(f"hwparity {arguments.command}: {error}", file=sys.stderr)
         if arguments.json:

@@ -111,6 +111,9 @@ def _wait_for(device: str, card: str, seconds: float) -> DeviceLock:
 
     lock = DeviceLock(card, while_waiting)
     refuse_quarantined()
+    # One bad card need not stop a command that may use only the others.
+    for other in quarantine.listing() if card == MACHINE else ():
+        _say(quarantine.refusal(other, other))
     return lock
 
 

@@ -9,16 +9,17 @@ import pytest
 
 from pytest_hwparity.plugin import hooks
 from pytest_hwparity.plugin.identity import rerun_line
+from pytest_hwparity.plugin.lost_device import fault_in, take_fault, watch
 from pytest_hwparity.plugin.options import settings
 from pytest_hwparity.plugin.placement import Placement, locate, placement_of, uses_hw
+from pytest_hwparity.plugin.roles import is_child
+from pytest_hwparity.plugin.supervision.policy import policy
 
 if TYPE_CHECKING:
-    from pytest_hwparity.device import Device
     from pytest_hwparity.plugin.hardware import Hardware
     from pytest_hwparity.plugin.open_devices import OpenDevices
     from pytest_hwparity.report.record import Record
 
-_DEVICE = pytest.StashKey["Device"]()
 _RECORD = pytest.StashKey["Record"]()
 
 
@@ -48,13 +49,22 @@ def hw(
     info = locate(request.config, _hwparity_placement)
     if isinstance(info, str):
         _unavailable(item, info)
+    if policy(request.config).isolate != "off" and not is_child(request.config):
+        pytest.fail(
+            "this test got `hw` too late to be supervised, so a hang would take the whole run; take `hw` as "
+            'an argument or add @pytest.mark.usefixtures("hw"), or else pass --hw-isolate=all or off',
+            pytrace=False,
+        )
     marker = item.get_closest_marker(info.family)
+    if marker and marker.args:
+        problem = f"@pytest.mark.{info.family} does not choose the device; use --hw-device {info.family}:NAME"
+        pytest.fail(problem, pytrace=False)
     try:
         device = _hwparity_devices.get(info, dict(marker.kwargs) if marker else {})
     except DeviceUnavailable as error:
         reason = str(error)
     else:
-        item.stash[_DEVICE] = device
+        watch(item, device)
         return Hardware(device, item, record)
     _unavailable(item, reason)
 
@@ -95,11 +105,6 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     _unavailable(item, reason)
 
 
-def fault_in(item: pytest.Item, error: BaseException) -> str | None:
-    """HANG or CRASH, if the test's device takes `error` to mean that it is lost."""
-    return item.stash[_DEVICE].fault_in(error) if _DEVICE in item.stash else None
-
-
 def with_section(longrepr: Any, title: str, text: str) -> Any:
     if not hasattr(longrepr, "addsection"):
         return f"{longrepr}\n{text}"
@@ -117,8 +122,12 @@ def pytest_runtest_makereport(
     record = record_of(item)
     report = yield
     vars(report)["hwparity"] = record
-    fault = fault_in(item, call.excinfo.value) if call.excinfo else None
+    if call.excinfo:
+        fault_in(item, call.excinfo.value)
+    fault, cause = take_fault(item)
     if fault:
+        if not (call.excinfo and hasattr(report.longrepr, "addsection")):
+            report.longrepr = f"the test caught {cause}"
         report.outcome = "failed"
         vars(report).pop("wasxfail", None)
         vars(report)["hwparity_fault"] = fault

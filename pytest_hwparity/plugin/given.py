@@ -10,8 +10,8 @@ from typing import Any
 import pytest
 from _pytest._io.saferepr import saferepr
 
-from pytest_hwparity.plugin.fixture import fault_in
 from pytest_hwparity.plugin.identity import seed_of
+from pytest_hwparity.plugin.lost_device import fault_in
 from pytest_hwparity.plugin.placement import uses_hw
 from pytest_hwparity.plugin.roles import is_child
 

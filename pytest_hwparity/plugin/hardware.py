@@ -17,6 +17,7 @@ from pytest_hwparity.numerics.assertions import assert_bitwise
 from pytest_hwparity.numerics.convert import to_numpy
 from pytest_hwparity.numerics.trees import map_leaves
 from pytest_hwparity.plugin.identity import rerun_line, seed_of
+from pytest_hwparity.plugin.lost_device import fault_in
 from pytest_hwparity.plugin.options import settings
 from pytest_hwparity.plugin.placement import parameters
 from pytest_hwparity.report.record import Record
@@ -28,7 +29,7 @@ class Hardware:
     def __init__(self, device: Device, item: pytest.Item, record: Record) -> None:
         self.device = device
         self._item = item
-        self._observer = _Recorder(item, record)
+        self.observer = _Recorder(item, record)
 
     @property
     def info(self) -> DeviceInfo:
@@ -87,8 +88,12 @@ class Hardware:
             skip_trace = "--no-trace"
         elif not trace:
             skip_trace = "the test passes trace=False"
-        judge = Judge(self._observer, where, rerun_line(self._item))
-        return Protocol(self.device, check, seed_of(self._item), judge).run(skip_trace)
+        judge = Judge(self.observer, where, rerun_line(self._item))
+        try:
+            return Protocol(self.device, check, seed_of(self._item), judge).run(skip_trace)
+        except Exception as error:
+            fault_in(self._item, error)  # before the test can catch it
+            raise
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "device"), name)

@@ -12,7 +12,6 @@ from pytest_hwparity.plugin.placement import (
     assigned_card,
     parameters,
     placement_of,
-    uses_hw,
 )
 
 # A rerun line repeats the plugin's options, except these: they are handled apart, concern the run as a
@@ -64,6 +63,7 @@ def rerun_line(item: pytest.Item) -> str:
             flag = "--" + name.replace("hw_no_trace", "no_trace").replace("_", "-")
             values = value if isinstance(value, list) else [value]
             words += [flag] if value is True else [f"{flag}={each}" for each in values]
+    words += [f"-W{rule}" for rule in item.config.getoption("pythonwarnings") or ()]
     # Without its deadline, a hang would take ten minutes to show again.
     if timeout := item.config.getoption("timeout", None):
         words.append(f"--timeout={timeout:g}")

@@ -11,7 +11,7 @@ import pytest
 
 from pytest_hwparity.families.knp.settings import BUILD_VARIABLE, PATHS, SETTINGS
 from pytest_hwparity.plugin.evidence import RASTERS
-from pytest_hwparity.plugin.measuring import PLUGIN_NAME, _parity_error
+from pytest_hwparity.plugin.measuring import PLUGIN_NAME, parity_error
 from pytest_hwparity.plugin.options import add_option, option
 from pytest_hwparity.plugin.placement import PLACEMENT_FIXTURE
 
@@ -53,7 +53,7 @@ def pytest_fixture_setup(
     __tracebackhide__ = True
     value = yield
     if fixturedef.argname == "hw" and PLACEMENT_FIXTURE in fixturedef.argnames and value.info.family == "knp":
-        value.device.attach({name: _setting(request.config, name) for name in SETTINGS}, value._observer)
+        value.device.attach({name: _setting(request.config, name) for name in SETTINGS}, value.observer)
     return value
 
 
@@ -63,7 +63,7 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     measured = call.excinfo and item.config.pluginmanager.has_plugin(PLUGIN_NAME)
-    error = _parity_error(call.excinfo.value) if call.excinfo and measured else None
+    error = parity_error(call.excinfo.value) if call.excinfo and measured else None
     if rasters := getattr(error, "rasters", None):
         setattr(report, RASTERS, rasters)
     return report

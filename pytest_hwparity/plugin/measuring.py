@@ -53,7 +53,7 @@ class Measuring:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        error = _parity_error(call.excinfo.value) if call.excinfo else None
+        error = parity_error(call.excinfo.value) if call.excinfo else None
         if error and error not in self._behind:
             _ledger(item).add(error.stage, "expected", False, error.comparison)
         if _LEDGER in item.stash:
@@ -102,7 +102,7 @@ def _ledger(item: pytest.Item) -> Ledger:
     return item.stash.setdefault(_LEDGER, Ledger())
 
 
-def _parity_error(raised: BaseException) -> ParityError | None:
+def parity_error(raised: BaseException) -> ParityError | None:
     """The error itself, or the first in a group or among its explicit causes."""
     queue, seen = [raised], set()
     for error in queue:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
@@ -30,9 +31,11 @@ class OpenDevices:
         if info.id in self._open and self._open[info.id].options != options:
             self._open.pop(info.id).closing.close()
         if info.id not in self._open:
+            family = settings(self._config).families.load(info.family)
+            _require_known(family, options)
             with ExitStack() as closing:
                 self._claim(info, closing)
-                device = settings(self._config).families.load(info.family)(info, **options)
+                device = family(info, **options)
                 closing.callback(device.close)
                 self._open[info.id] = _Open(device, options, closing.pop_all())
         return self._open[info.id].device
@@ -54,3 +57,15 @@ class OpenDevices:
         with ExitStack() as stack:
             while self._open:
                 stack.push(self._open.popitem()[1].closing)
+
+
+def _require_known(family: type[Device], options: dict[str, Any]) -> None:
+    __tracebackhide__ = True
+    _, *accepted = inspect.signature(family).parameters.values()
+    names = [parameter.name for parameter in accepted]
+    unknown = sorted(options.keys() - set(names))
+    if unknown and not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted):
+        remedy = (
+            f"choose from {', '.join(names)}" if names else "it takes none, and --hw-device picks the device"
+        )
+        pytest.fail(f"@pytest.mark.{family.family} has no keyword {unknown[0]}; {remedy}", pytrace=False)

@@ -14,9 +14,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 
 from pytest_hwparity.device import NotTraceable, Trace
+from pytest_hwparity.numerics.assertions import compare
 from pytest_hwparity.numerics.trees import map_leaves, named_leaves
 
 _WAYS_OUT = {"numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage"}
+_READS_A_VALUE = "_local_scalar_dense"
 _VIEWS = {"detach", "alias"}
 
 
@@ -29,9 +31,12 @@ class FxTrace(Trace):
                 self.outputs = record(*tensors)
             return list(named_leaves(self.outputs).values())
 
+        originals = [buffer.clone() for buffer in buffers]
         try:
             self._module = make_fx(flat_record)(*buffers)
         except Exception as error:
+            if _READS_A_VALUE not in str(error):
+                record(*originals)  # if it fails without make_fx too, the fault is the kernel's
             raise NotTraceable(f"make_fx cannot record it: {_why(error)}") from error
         self._buffers = buffers
         nodes = list(self._module.graph.nodes)
@@ -41,7 +46,7 @@ class FxTrace(Trace):
             raise NotTraceable("make_fx cannot record it: an output is not a torch tensor")
         if self.empty and all(node.op != "get_attr" for node in nodes):
             raise NotTraceable("make_fx has nothing to record: it returns its inputs")
-        if self._computes_outside_torch(nodes, exits.taken):
+        if self._computes_outside_torch(nodes, exits.taken) or (exits.taken and not self._repeats(originals)):
             raise NotTraceable("make_fx cannot record it: it computes outside torch's operators")
 
     def _computes_outside_torch(self, nodes: list[Any], left_torch: bool) -> bool:
@@ -62,6 +67,12 @@ class FxTrace(Trace):
             if node.op == "placeholder" or (reads_values and computed.intersection(node.all_input_nodes)):
                 computed.add(node)
         return not computed.issuperset(nodes[-1].all_input_nodes)
+
+    def _repeats(self, originals: list[Any]) -> bool:
+        """Whether the graph gives the captured result on the captured inputs. It misses an unseen write."""
+        with torch.no_grad():
+            again = self._module(*originals)
+        return compare(again, list(named_leaves(self.outputs).values())).mismatches == 0
 
     def replay(self) -> None:
         with torch.no_grad():
@@ -96,6 +107,6 @@ def _is_written(node: Any) -> bool:
 
 
 def _why(error: Exception) -> str:
-    if "_local_scalar_dense" in str(error):
+    if _READS_A_VALUE in str(error):
         return "it reads a tensor's value on the host, as .item() does"
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:160]}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import faulthandler
 import os
+import signal
 import socket
 import warnings
 from collections.abc import Generator
@@ -86,7 +87,8 @@ class Child:
                     self._send("missing")
                     continue
                 assign_card(items[test], card)
-                self._run(items[test], items.get(following))
+                if not self._run(items[test], items.get(following)):
+                    return True
         return True
 
     def _import_family(self, items: dict[str, pytest.Item]) -> None:
@@ -98,19 +100,22 @@ class Child:
             assign_card(first, self._order["device"]["card"])
             locate(self._config, placement_of(first))
 
-    def _run(self, item: pytest.Item, following: pytest.Item | None) -> None:
+    def _run(self, item: pytest.Item, following: pytest.Item | None) -> bool:
+        """False if the test ended the session."""
         session = item.session
         try:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         except pytest.exit.Exception as stop:
             self._send("exit", stop.msg, stop.returncode and int(stop.returncode))
-            raise
+            return False
         except KeyboardInterrupt:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent's own would cut the teardown short
             self._send("interrupted")
-            raise
+            return False
         if self._coverage:
             self._coverage.save()  # the next test may end this process
         self._send("done", session.shouldfail, session.shouldstop)
+        return True
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
@@ -127,6 +132,8 @@ class Child:
         return True
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # As the terminal reporter would: this is where pytest fails a test for its subtests.
+        self._config.hook.pytest_report_teststatus(report=report, config=self._config)
         self._send(
             "report", self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
         )

@@ -61,6 +61,8 @@ class Lane:
         self._config, self._termination = config, termination
         self._family = settings(config).families.load(info.family) if info else Device
         self._started_at = 0.0
+        # As it is before any test has changed it. One hash seed gives every child the same order of sets.
+        self._inherited = {"PYTHONHASHSEED": str(settings(config).seed % 2**32), **os.environ}
 
     def start(self, item: pytest.Item, seconds: float, make_room: Callable[[], None]) -> ChildProcess:
         if self.child:
@@ -87,7 +89,7 @@ class Lane:
             {**VENDOR_WATCHERS, **self._family.watcher_environment} if policy(self._config).watcher else {}
         )
         device = self._family.environment(self.info) if self.info else {}
-        return {**watcher, **os.environ, **device, **(self.lock.environment if self.lock else {})}
+        return {**watcher, **self._inherited, **device, **(self.lock.environment if self.lock else {})}
 
     def _descriptors(self) -> list[int]:
         return self.lock.descriptors if self.lock else []

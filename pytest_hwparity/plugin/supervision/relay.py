@@ -71,7 +71,6 @@ class Relay:
         return None
 
     def _replay(self, data: dict[str, Any], lane: Lane, clock: Clock) -> None:
-        ends_phase = data["$report_type"] == "TestReport"  # a subtest's report does not
         report = self.item.config.hook.pytest_report_from_serializable(config=self.item.config, data=data)
         report.nodeid = self.item.nodeid
         self._record = getattr(report, "hwparity", self._record)
@@ -81,7 +80,7 @@ class Relay:
         if self.teardown:  # a plugin is running the test again
             self.log(self.teardown)
             self.teardown = None
-        if ends_phase:
+        if type(report) is pytest.TestReport:  # a subtest's report ends no phase
             self.phase = "call" if report.when == "setup" and report.passed else "teardown"
             self._phase_began = time.time()
             if self._call_only:

@@ -14,8 +14,12 @@ import pytest
 
 from pytest_hwparity.plugin.options import settings
 from pytest_hwparity.plugin.placement import assign_card, device_of, placement_of, uses_hw
-from pytest_hwparity.plugin.roles import is_child
 from pytest_hwparity.plugin.shapes import ladders
+from pytest_hwparity.plugin.supervision.policy import policy
+
+#: In `workerinput`: a channel to the controller. It closes if that is told to stop, or dies.
+CONTROLLER_LINE = "hwparity_line"
+WORKER_LINES = pytest.StashKey[list[Any]]()
 
 _BUNDLES = pytest.StashKey[dict[int, list[int]]]()
 
@@ -28,7 +32,8 @@ def pytest_configure_node(node: Any) -> None:
         if not by_test:
             by_test.update({index: bundle for bundle in bundles for index in bundle})
 
-    channel = node.workerinput["hwparity_bundles"] = node.gateway.newchannel()
+    channel = node.workerinput[CONTROLLER_LINE] = node.gateway.newchannel()
+    node.config.stash.setdefault(WORKER_LINES, []).append(channel)
     channel.setcallback(received)
 
 
@@ -36,8 +41,10 @@ def pytest_configure_node(node: Any) -> None:
 def pytest_collection_finish(session: pytest.Session) -> Generator[None]:
     """Runs before xdist sends the ids, so the bundles arrive first."""
     worker = getattr(session.config, "workerinput", {})
-    if "hwparity_bundles" in worker and not is_child(session.config) and any(map(uses_hw, session.items)):
-        worker["hwparity_bundles"].send(_bundles(session.items, worker["workercount"]))
+    if CONTROLLER_LINE in worker and (
+        policy(session.config).isolate == "all" or any(map(uses_hw, session.items))
+    ):
+        worker[CONTROLLER_LINE].send(_bundles(session.items, worker["workercount"]))
     return (yield)
 
 
@@ -61,7 +68,7 @@ def _bundles(items: list[pytest.Item], workers: int) -> list[list[int]]:
                 assign_card(item, card_of_ladder[family, first])
                 info = device_of(item)
         bundles[info.card if info and not info.shared else first].append(position)
-    return [bundle for bundle in bundles.values() if len(bundle) > 1]
+    return list(bundles.values())
 
 
 def _usable_cards(config: pytest.Config, family: str) -> list[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import fcntl
+import os
 from collections.abc import Generator, Hashable
 from itertools import pairwise
 
@@ -34,6 +36,7 @@ class Supervisor:
         #: For each ladder with a fault: the size that had it, and the reason for blocking larger ones.
         self._blocked: dict[Hashable, tuple[int, str]] = {}
         self._latest: pytest.Item | None = None
+        _share_log_file(session.config)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
@@ -136,7 +139,7 @@ class Supervisor:
         try:
             try:
                 result = yield
-            except (session.Failed, session.Interrupted):
+            except (session.Failed, session.Interrupted, pytest.exit.Exception):
                 self._stop_lanes()
                 raise
             self._stop_lanes()
@@ -144,6 +147,13 @@ class Supervisor:
         finally:
             for lane in self._lanes.values():
                 lane.interrupt()
+
+
+def _share_log_file(config: pytest.Config) -> None:
+    """Children append to `log_file`, and this process must not write over their lines."""
+    if logging := config.pluginmanager.get_plugin("logging-plugin"):
+        stream = logging.log_file_handler.stream
+        fcntl.fcntl(stream, fcntl.F_SETFL, fcntl.fcntl(stream, fcntl.F_GETFL) | os.O_APPEND)
 
 
 def _recovery_report(relay: Relay, recovery: Recovery) -> pytest.TestReport:

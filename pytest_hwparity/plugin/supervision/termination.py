@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from pytest_hwparity.guard.environment import UNDER_DEVRUN
+from pytest_hwparity.plugin.supervision.scheduling import CONTROLLER_LINE, WORKER_LINES
 
 
 class Termination:
@@ -19,8 +20,17 @@ class Termination:
         self._previous: Any = None
         self._in_local_test = False
         self._under_devrun = UNDER_DEVRUN in os.environ
-        #: Why the run must stop, once it must.
-        self.reason = ""
+        self._signalled = False
+
+    @property
+    def reason(self) -> str:
+        """Why the run must stop, or ""."""
+        line = getattr(self._session.config, "workerinput", {}).get(CONTROLLER_LINE)
+        if not (self._signalled or (line is not None and line.isclosed())):
+            return ""
+        reason = "devrun stopped the run" if self._under_devrun else "SIGTERM stopped the run"
+        self._session.shouldfail = reason
+        return reason
 
     def listen(self) -> None:
         if self._previous is None and threading.current_thread() is threading.main_thread():
@@ -33,13 +43,15 @@ class Termination:
 
     def _on_sigterm(self, *_: object) -> None:
         __tracebackhide__ = True
-        first = not self.reason
-        self.reason = "devrun stopped the run" if self._under_devrun else "SIGTERM stopped the run"
-        self._session.shouldfail = self.reason
-        if controller := self._session.config.pluginmanager.get_plugin("dsession"):
-            controller.shouldstop = self.reason
+        config = self._session.config
+        first, self._signalled = not self._signalled, True
+        reason = self.reason
+        if controller := config.pluginmanager.get_plugin("dsession"):
+            controller.shouldstop = reason
+            for line in config.stash.get(WORKER_LINES, []):
+                threading.Thread(target=line.close, daemon=True).start()  # we may be in mid-write
         if first and self._in_local_test:
-            pytest.fail(f"HANG: {self.reason} during this test")
+            pytest.fail(f"HANG: {reason} during this test")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:

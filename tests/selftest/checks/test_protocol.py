@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -130,6 +132,13 @@ def test_no_constant_output_survives_a_replay_that_does_nothing(value):
     assert run(constant, reference=constant, traced=True)["replay-2"] == "passed"
     with pytest.raises(ParityError, match="replay-1"):
         run(constant, reference=constant, traced=True, fault="replay-does-nothing")
+
+
+def test_a_device_that_cannot_overwrite_its_tensors_is_refused():
+    methods = {"upload": lambda self, array: SimpleNamespace(held=array), "download": lambda self, t: t.held}
+    device = type("NoWrite", (ToyDevice,), methods)(ToyDevice.discover()[0])
+    with pytest.raises(TypeError, match="must define `write`"):
+        run(lambda x: SimpleNamespace(held=x.held * 2), device=device)
 
 
 def test_the_trace_is_released_after_a_failure():

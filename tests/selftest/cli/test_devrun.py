@@ -141,6 +141,7 @@ def test_a_failed_reset_quarantines(suite, device):
     assert devrun(*device, "-t", "0.1", "--reset", "false", "sleep", "600")[0] == 124
     code, output = devrun("-d", "toy:0", "true")
     assert (code, "QUARANTINED" in output) == (125, True)
+    assert "QUARANTINED" in devrun("true")[1]
     assert main(["devices", "--clear"]) == 0
     assert devrun("-d", "toy:0", "true")[0] == 0
 

@@ -24,6 +24,12 @@ def through_a_pointer(x):
     return result
 
 
+def through_a_view(x):
+    result = x.clone()
+    result.numpy()[...] *= 2
+    return result
+
+
 def like_an_extension(x):
     """Native code reaches a tensor's memory without torch's knowing."""
     result = torch.empty_like(x)
@@ -90,6 +96,7 @@ def test_a_result_cached_by_python_is_an_empty_recording():
         (lambda x: torch.from_numpy(x.numpy() * 2), "outside torch"),
         (lambda x: torch.from_numpy(x.numpy().copy()) + x, "outside torch"),
         (through_a_pointer, "outside torch"),
+        (through_a_view, "outside torch"),
         (like_an_extension, "outside torch"),
         (lambda x: x.numpy() * 2, "make_fx cannot record it"),
         (lambda x: x * 2 if x.isfinite().all() else x, "as .item() does"),
@@ -99,6 +106,12 @@ def test_what_cannot_be_recorded_is_not_traced_and_not_wrong(kernel, reason):
     stages = run(kernel)
     assert stages["eager-2"] == "passed"
     assert reason in stages["replay-2"]
+
+
+def test_the_kernels_own_error_at_capture_is_a_failure():
+    pool = [torch.empty(8, 8) for _ in range(2)]
+    with pytest.raises(IndexError):
+        run(lambda x: torch.mul(x, 2, out=pool.pop()))
 
 
 def test_the_identity_is_not_traced():

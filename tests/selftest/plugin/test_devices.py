@@ -53,6 +53,21 @@ def test_the_closest_marker_picks_the_family_and_none_means_cpu(suite):
     suite.run().assert_outcomes(passed=5)
 
 
+@pytest.mark.parametrize(
+    ("marker", "message"),
+    [
+        ("toy('1')", "*does not choose the device; use --hw-device toy:NAME"),
+        ("toy(card=1)", "*has no keyword card; choose from fault"),
+        ("cpu(card=1)", "*has no keyword card; it takes none*"),
+    ],
+)
+def test_a_markers_arguments_are_never_ignored(suite, marker, message):
+    suite.write(f"@pytest.mark.{marker}\ndef test_a(hw): pass")
+    result = suite.run()
+    result.assert_outcomes(errors=1)
+    result.stdout.fnmatch_lines([message])
+
+
 def test_a_directorys_name_picks_no_family(suite):
     suite.write("def test_a(hw): assert hw.info.family == 'cpu'", name="toy_tests/rocm/test_it")
     suite.run().assert_outcomes(passed=1)

@@ -46,6 +46,6 @@ def test_every_device_of_a_matrix_gets_the_same_inputs_and_can_be_rerun(suite):
 
 def test_the_rerun_line_repeats_the_options_that_bear_on_the_result(suite):
     suite.write(FAILING)
-    given = ["--no-trace", "--hw-emulate", "--hw-knp-model=my model", "--timeout=90"]
+    given = ["--no-trace", "--hw-emulate", "--hw-knp-model=my model", "--timeout=90", "-Werror::UserWarning"]
     rerun, _ = failures(suite.run(*given, "--smallest", "--hw-reset=true", "--hw-update-goldens")).popitem()
     assert set(shlex.split(rerun)[4:]) == set(given)

@@ -178,6 +178,51 @@ def test_a_vendors_own_timeout_or_sticky_error_needs_a_new_child(suite):
     assert (suite.path / "resets").read_text() == "\n\n"
 
 
+def test_catching_or_wrapping_a_vendors_timeout_does_not_hide_it(suite):
+    source = """
+    pytestmark = pytest.mark.toy
+
+    def kernel(x): raise RuntimeError("device timeout")
+
+    def test_caught(hw):
+        with pytest.raises(RuntimeError):
+            hw.check(kernel, inputs=one, reference=double)
+
+    @pytest.mark.xfail
+    def test_wrapped(hw):
+        try:
+            kernel(0)
+        except RuntimeError as error:
+            raise ValueError("launch failed") from error
+    """
+    result, cases = run(suite, source)
+    result.assert_outcomes(failed=2)
+    assert all("HANG: the device was lost" in said for said in cases.values())
+
+
+def test_hw_is_never_silently_unsupervised(suite):
+    source = """
+    def test_late(request): request.getfixturevalue("hw"); os._exit(0)
+
+    @pytest.mark.usefixtures("hw")
+    def test_declared(request): request.getfixturevalue("hw"); os._exit(0)
+    """
+    _, cases = run(suite, source)
+    assert "too late to be supervised" in cases["test_late"]
+    assert "CRASH" in cases["test_declared"]
+
+
+def test_every_child_sees_the_same_order_of_sets(suite):
+    source = """
+    @pytest.mark.parametrize("case", [[letter] for letter in set("abcdef")])
+    def test_a(hw, case, request):
+        note(case[0])
+        if request.node.name[-2] in "02": os.abort()
+    """
+    run(suite, source)
+    assert sorted((suite.path / "log").read_text().split()) == list("abcdef")
+
+
 def test_isolate_all_protects_a_suite_that_knows_nothing_of_it(suite):
     source = """
     def test_crash(): segfault()

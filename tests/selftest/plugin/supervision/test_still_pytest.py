@@ -150,10 +150,61 @@ def test_a_breakpoint_in_the_child_can_be_used(suite):
     assert (code, "1042" in output) == (0, True)
 
 
-def test_pytest_exit_ends_the_run(suite):
-    suite.write("def test_a(hw): pytest.exit('enough', 7)\ndef test_b(hw): open('log', 'w')")
-    assert suite.spawn().ret == 7
-    assert not (suite.path / "log").exists()
+@pytest.mark.parametrize(("stop", "code"), [("pytest.exit('enough', 3)", 3), ("raise KeyboardInterrupt", 2)])
+def test_a_test_can_end_the_run_and_fixtures_are_torn_down(suite, stop, code):
+    suite.write(
+        FAULTS
+        + f"""
+    @pytest.fixture(scope="session")
+    def power():
+        yield
+        time.sleep(0.3); note("off")
+
+    def test_a(hw, power): {stop}
+    def test_b(hw): note("ran")
+    """
+    )
+    result = suite.spawn()
+    assert (result.ret, (suite.path / "log").read_text()) == (code, "off\n")
+    assert "CRASH" not in result.stdout.str()
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
+def test_subtests(suite):
+    suite.write(
+        FAULTS
+        + """
+    def test_a(hw, subtests):
+        for n in range(2):
+            with subtests.test(n=n):
+                assert n == 0
+
+    def test_b(hw, subtests):
+        with subtests.test(): pass
+        os.abort()
+    """
+    )
+    suite.spawn().stdout.fnmatch_lines(
+        ["CRASH: * in the test's body *", "SUBFAILED(n=*1*", "FAILED *test_a*"]
+    )
+
+
+def test_a_parents_passing_change_to_the_environment_stays_out_of_the_child(suite):
+    suite.write(
+        FAULTS
+        + """
+    def test_plain(): os.environ["FAKE_KERNELS"] = "1"
+    def test_real(hw): assert "FAKE_KERNELS" not in os.environ
+    """
+    )
+    suite.spawn().assert_outcomes(passed=2)
+
+
+def test_the_log_file_has_every_processs_lines(suite):
+    tests = (f"def test_{n}({'hw' * (n % 2)}): logging.warning('{n}')" for n in range(4))
+    suite.write("import logging\n" + "\n".join(tests))
+    suite.spawn("--log-file=log", "--log-file-format=%(message)s")
+    assert (suite.path / "log").read_text().split() == list("0123")
 
 
 @pytest.mark.parametrize("how", ["pytest-cov", "pytest-cov with xdist", "coverage run"])
@@ -212,15 +263,16 @@ def test_nothing_outlives_a_killed_parent(suite, flags):
     wait_until(lambda: not left_running(), 60)
 
 
-def test_sigterm_names_the_stuck_test_and_no_other(suite):
+@pytest.mark.parametrize("flags", [[], ["-n", "1"]], ids=["plain", "xdist"])
+def test_sigterm_names_the_stuck_test_and_no_other(suite, flags):
     idle_child = "\n    @pytest.mark.toy\n    def test_{}(hw): pass\n"
     suite.write(idle_child.format("first") + STUCK.format("deadlock()") + idle_child.format("never"))
-    process = start(*PYTEST, "--junitxml=junit.xml")
+    process = start(*PYTEST, "--junitxml=junit.xml", *flags)
     wait_until((suite.path / "log").exists)
     process.terminate()
-    assert finish(process)[0] == 1
+    assert finish(process)[0] in (1, 2)
     cases = junit(suite.path / "junit.xml")
     assert "HANG: SIGTERM stopped the run in the test's body" in cases.pop("test_stuck")
-    assert cases == {"test_first": "", "test_before": ""}
+    assert cases.keys() >= {"test_first", "test_before"} and not any(cases.values())
     assert "at the exit" not in (suite.path / "junit.xml").read_text()
     assert left_running() == []

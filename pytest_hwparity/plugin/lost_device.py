@@ -1,0 +1,37 @@
+"""Errors by which a vendor's library says that the device is lost. Catching one does not undo that."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_hwparity.device import Device
+
+_DEVICE = pytest.StashKey["Device"]()
+_FAULT = pytest.StashKey[tuple[str, str]]()
+_NONE = ("", "")
+
+
+def watch(item: pytest.Item, device: Device) -> None:
+    item.stash[_DEVICE] = device
+
+
+def fault_in(item: pytest.Item, error: BaseException | None) -> bool:
+    """Whether the test's device is lost, by this error, by one that led to it, or by an earlier one."""
+    seen = set()
+    while _DEVICE in item.stash and _FAULT not in item.stash and error is not None and id(error) not in seen:
+        if kind := item.stash[_DEVICE].fault_in(error):
+            item.stash[_FAULT] = kind, f"{type(error).__name__}: {error}"
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return _FAULT in item.stash
+
+
+def take_fault(item: pytest.Item) -> tuple[str, str]:
+    """HANG or CRASH and the error that showed it, once. Both are empty if the device is sound."""
+    fault = item.stash.get(_FAULT, _NONE)
+    if fault is not _NONE:
+        del item.stash[_FAULT]
+    return fault
