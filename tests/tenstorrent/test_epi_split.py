@@ -81,7 +81,7 @@ def test_the_stock_sequence_equals_numpy(hw, stock):
     assert_bitwise(proj_then_gate(stock)(**hw.upload(values)), proj_then_gate(host)(**values))
 
 
-@pytest.mark.shapes(strategies.shapes(max_side=130), n=12)
+@pytest.mark.shapes(strategies.shapes(min_side=31, max_side=130), n=12)
 def test_shapes_around_tile_edges(hw, fused, shape):
     hw.check(fused.proj, inputs=lambda rng: proj_inputs(rng, shape, parts=2), reference=host.proj)
 

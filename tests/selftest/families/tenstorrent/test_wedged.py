@@ -22,6 +22,7 @@ SUITE = """
     def check(hw, kernel):
         hw.check(kernel, inputs=lambda rng: mixed(rng, (32, 32)), reference=lambda x: x + x)
 
+    @pytest.mark.timeout({deadline}, func_only=True)
     @pytest.mark.shapes((32, 32), (64, 64))
     def test_wedges(hw, shape):
         import wedging
@@ -43,9 +44,9 @@ def wedge(pytester, monkeypatch):
     shutil.copy(Path(__file__).with_name("wedging.py"), pytester.path)
     monkeypatch.setenv("TT_METAL_LOGS_PATH", str(pytester.path))
 
-    def run(body, *options, from_call=1):
-        pytester.makepyfile(SUITE.format(body=body, from_call=from_call))
-        result = pytester.runpytest_subprocess("--hw-watcher", "-l", "--hw-reset", "touch reset", *options)
+    def run(body, from_call=1, deadline=600):
+        pytester.makepyfile(SUITE.format(body=body, from_call=from_call, deadline=deadline))
+        result = pytester.runpytest_subprocess("--hw-watcher", "-l", "--hw-reset", "touch reset")
         outcomes = result.parseoutcomes()
         assert outcomes["passed"] == 1 and "BLOCKED" in result.stdout.str() and "errors" not in outcomes
         assert (pytester.path / "reset").exists()
@@ -69,6 +70,6 @@ def test_ttnns_timeout_is_a_hang_and_names_the_core(wedge, monkeypatch, from_cal
 
 
 def test_without_that_timeout_the_deadline_ends_it(wedge):
-    wedge("SPIN_IF_TOLD", "--timeout=60").fnmatch_lines(
+    wedge("SPIN_IF_TOLD", deadline=60).fnmatch_lines(
         ["HANG: no result within 60 s at stage eager-1*", "*core(x= 0,y= 0)*running Kernel_Source_Code"]
     )
