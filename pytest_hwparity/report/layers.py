@@ -20,7 +20,7 @@ _WIDTH, _HEIGHT, _LEFT, _TOP, _FLOOR = 1100, 240, 50, 14, 1e-8
 
 _SUMMARIES = {
     "layer": "mismatch: blamed {names}",
-    "rounding": "mismatch: no layer is off by more than float16 weights explain; the worst is {first}",
+    "rounding": "mismatch: no layer is off by more than rounding explains; the worst is {first}",
     "fusion": "mismatch: fusion fault at {first}, which is right when tapped and wrong when fused",
     "accumulated": "mismatch: no layer is wrong alone; the error first grows too large at {first}",
     "shape": "mismatch: {first} is the first layer whose shape or type is not the reference's",

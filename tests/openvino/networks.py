@@ -49,6 +49,18 @@ def one_element(weights):
     weights.flat[weights.size // 3] += np.abs(weights).max()
 
 
+def with_one_bad_output(model, layer, shape):
+    """A layer named "stray" after `layer`, which adds 1 to a single element of its output."""
+    model, error = model.clone(), np.zeros(shape, np.float32)
+    error.flat[error.size // 3] = 1
+    output = next(op for op in model.get_ops() if op.friendly_name == layer).output(0)
+    readers = output.get_target_inputs()
+    stray = openvino().opset13.add(output, error, name="stray")
+    for reader in readers:
+        reader.replace_source_output(stray.output(0))
+    return model
+
+
 def planted(model, faults, path):
     """Save `model` with float16 weights, after `faults` have changed those of the layers that they name."""
     ov = openvino()

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_hwparity import ParityError
 from tests.models import minilm_path
-from tests.openvino.networks import one_element, one_percent, openvino, planted, resnet18
+from tests.openvino.networks import one_element, one_percent, openvino, planted, resnet18, with_one_bad_output
 
 LAYERS = {
     "resnet18": ("layer2.1.conv1", "layer4.0.conv2"),
@@ -37,8 +37,10 @@ def test_a_network_passes_against_itself(hw, network):
 @networks
 @pytest.mark.parametrize(
     "changes",
-    [(one_percent, None), (one_percent, one_percent), (None, one_element)],
-    ids=["scale", "two-faults", "one-element"],
+    # The bad weight is in the early layer. Noise leaves most of ResNet's late channels at zero, and a weight
+    # on one of those changes nothing.
+    [(None, one_percent), (one_percent, one_percent), (one_element, None)],
+    ids=["scale", "two-faults", "one-weight"],
 )
 def test_planted_faults_are_blamed(thorough, hw, tmp_path, network, changes):
     faults = {name: change for name, change in zip(LAYERS[network], changes, strict=True) if change}
@@ -47,6 +49,17 @@ def test_planted_faults_are_blamed(thorough, hw, tmp_path, network, changes):
         hw.check_layers(faulty, reference=original(network), shapes=SHAPES[network])
     assert sorted(caught.value.blamed) == sorted(faults)
     assert caught.value.report["not_tapped"] == caught.value.report["unmatched"] == []
+
+
+@networks
+def test_one_bad_output_element_is_blamed(thorough, hw, tmp_path, network):
+    shape = {"resnet18": (1, 128, 28, 28), "minilm": (1, 32, 384)}[network]
+    faulty = planted(
+        with_one_bad_output(original(network), LAYERS[network][0], shape), {}, tmp_path / "faulty.xml"
+    )
+    with pytest.raises(ParityError) as caught:
+        hw.check_layers(faulty, reference=original(network), shapes=SHAPES[network])
+    assert caught.value.blamed == ["stray"]
 
 
 def test_a_planted_fault_is_blamed_against_onnx_runtime(thorough, hw, minilm, tmp_path):

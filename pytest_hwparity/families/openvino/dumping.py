@@ -10,7 +10,7 @@ from typing import Any
 
 from pytest_hwparity.families.openvino.device import target_named
 from pytest_hwparity.families.openvino.feeds import as_cpu_dump_check, feeds_for
-from pytest_hwparity.families.openvino.graph import Graph, Port
+from pytest_hwparity.families.openvino.graph import Graph, Port, names_of
 from pytest_hwparity.families.openvino.model import PRECISION_HINT
 from pytest_hwparity.families.openvino.running import Target, infer, read_model
 from pytest_hwparity.families.openvino.runtime import ov
@@ -70,7 +70,7 @@ class Dumping:
         left_out = self._dump_layers(graph, target, feeds, steps)
         # Last, so that a dump that was cut short cannot match a whole one.
         for index, (port, array) in enumerate(zip(graph.model.outputs, outputs, strict=True)):
-            write_ieb(self.folder / f"#{FIRST_OUTPUT + index}_{output_name(port.names)}.ieb", array)
+            write_ieb(self.folder / f"#{FIRST_OUTPUT + index}_{output_name(names_of(port))}.ieb", array)
         return {
             "ran_on": about,
             "runtime_graph": str(runtime_graph),

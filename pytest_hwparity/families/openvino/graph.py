@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -25,12 +26,17 @@ def format_at(output: Any) -> Format | None:
     return _FORMATS.get(output.get_element_type().get_type_name())
 
 
-def name_of(output: Any) -> str:
-    """What users call a model's input or output."""
-    if output.names:
-        return str(output.any_name)
+def names_of(output: Any) -> set[str]:
+    """What users call a model's input or output: its tensor's names, or else its layer's."""
     node = output.get_node()
-    return str((node.input_value(0).get_node() if node.get_type_name() == "Result" else node).friendly_name)
+    layer = node.input_value(0).get_node() if node.get_type_name() == "Result" else node
+    # OpenVINO makes up a name for a tensor that has none, from a counter.
+    given = {name for name in output.names if not re.fullmatch(r"Result_\d+", name)}
+    return given or {layer.friendly_name}
+
+
+def name_of(output: Any) -> str:
+    return min(names_of(output))
 
 
 class Graph:

@@ -17,8 +17,6 @@ from pytest_hwparity.families.openvino.tensors import new_tensor
 from pytest_hwparity.numerics.convert import to_numpy
 from pytest_hwparity.numerics.formats import Array
 
-_NO_ARITHMETIC = ("Const", "Input", "Output")
-
 
 def read_model(core: Any, model: Any, steps: Steps) -> Any:
     if isinstance(model, ov.Model):
@@ -58,17 +56,10 @@ class Target:
         """What really ran, as the compiled model tells it."""
         used = model.compiled.get_property("EXECUTION_DEVICES")
         devices = [used] if isinstance(used, str) else list(used)
-        precisions: Counter[str] = Counter()
-        with suppress(RuntimeError):  # not every plugin has a runtime graph
-            details = [op.get_rt_info() for op in model.compiled.get_runtime_model().get_ops()]
-            precisions.update(
-                layer["runtimePrecision"].astype(str)
-                for layer in details
-                if "runtimePrecision" in layer and layer["layerType"].astype(str) not in _NO_ARITHMETIC
-            )
+        precisions = _layer_precisions(model)
         precision = model.precision
         if precision in ("dynamic", "undefined"):  # each layer keeps the model's own type
-            # The widest, since layers that only unpack float16 weights count as f16, and may be many.
+            # The widest, so that a narrow layer cannot loosen the limit of the whole model.
             floats = (name for name in ("f32", "f16", "bf16") if name in precisions)
             precision = next(floats, "the model's own types")
         return {
@@ -81,6 +72,22 @@ class Target:
             "precision": precision,
             "layer_precisions": dict(precisions.most_common()),
         }
+
+
+def _layer_precisions(model: CompiledModel) -> Counter[str]:
+    """Those of the runtime graph, but for the layers that only unpack weights."""
+    precisions: Counter[str] = Counter()
+    constant = set()
+    with suppress(RuntimeError):  # not every plugin has a runtime graph
+        for op in model.compiled.get_runtime_model().get_ordered_ops():
+            info = op.get_rt_info()
+            kind = info["layerType"].astype(str) if "layerType" in info else ""
+            sources = {value.get_node().get_instance_id() for value in op.input_values()}
+            if kind == "Const" or (sources and sources <= constant and not kind.startswith("Memory")):
+                constant.add(op.get_instance_id())
+            elif kind not in ("Input", "Output") and "runtimePrecision" in info:
+                precisions[info["runtimePrecision"].astype(str)] += 1
+    return precisions
 
 
 def infer(model: CompiledModel, feeds: Sequence[Array]) -> list[Array]:

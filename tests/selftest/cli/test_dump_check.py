@@ -5,6 +5,7 @@ import pytest
 
 from pytest_hwparity.cli import main
 from pytest_hwparity.files.ieb import write_ieb
+from tests.selftest.report.test_browser import browser, visit  # noqa: F401
 
 LAYER, OUTPUT = "#1_Add_a_out0", "#999900_y"
 ONE = np.float32([1])
@@ -149,3 +150,12 @@ def test_the_viewer_has_a_heatmap_and_keeps_names_as_text(check, tmp_path):
 def test_bad_command_lines(check, paths, words):
     code, text = check({LAYER: ONE}, {LAYER: ONE}, paths=paths)
     assert code == 2 and words in text
+
+
+def test_up_and_down_jump_between_differing_channels(check, visit, tmp_path):  # noqa: F811
+    x = np.ones((6, 4, 4), np.float32)
+    check({LAYER: x}, {LAYER: x * np.float32([1, 3, 1, 1, 2, 1])[:, None, None]}, "-v")
+    page = visit(tmp_path / "dump-check.html")
+    for key, channel in ("ArrowUp", "4"), ("ArrowDown", "1"):
+        page.press(".heatmap", key)
+        assert page.get_attribute(".heatmap", "data-channel") == channel

@@ -118,17 +118,17 @@ def _investigate(case: Case, verdict: Verdict, report: dict[str, Any]) -> None:
 
 def _by_local_error(case: Case, survey: Survey, notes: list[str]) -> _Blame:
     over = survey.over_limit()
-    slight = [layer for layer in over if layer.local <= WEIGHT_NOISE and not layer.exact]
-    rounded = case.graph.has_narrow_weights() != case.reference.narrow_weights or len(slight) >= _NOISY_LAYERS
-    if not (slight and rounded):
-        return _Blame("layer" if over else None, [layer.port for layer in over])
+    noisy = sum(0 < layer.rounding < layer.local <= WEIGHT_NOISE for layer in over) >= _NOISY_LAYERS
+    noise = WEIGHT_NOISE if noisy or case.graph.has_narrow_weights() != case.reference.narrow_weights else 0
+    slight = [layer for layer in over if layer.rounding and layer.local <= max(layer.rounding, noise)]
     if len(slight) == len(over):
-        return _Blame("rounding", [layer.port for layer in over])
-    notes.append(
-        f"layers over their limit by no more than float16 weights explain are not blamed: {len(slight):,}, "
-        f"the worst at {slight[0].local:.2g}"
-    )
-    return _Blame("layer", [layer.port for layer in over if layer.exact or layer.local > WEIGHT_NOISE])
+        return _Blame("rounding" if over else None, [layer.port for layer in over])
+    if slight:
+        notes.append(
+            f"not blamed, as rounding explains them: {len(slight):,} more over the limit, "
+            f"by up to {slight[0].local:.1e}"
+        )
+    return _Blame("layer", [layer.port for layer in over if layer not in slight])
 
 
 def _by_prefixes(case: Case, verdict: Verdict, survey: Survey, found: _Blame, notes: list[str]) -> _Blame:

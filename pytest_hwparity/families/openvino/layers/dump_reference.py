@@ -11,7 +11,7 @@ import numpy as np
 
 from pytest_hwparity.families.openvino.dumping import file_name
 from pytest_hwparity.families.openvino.feeds import as_cpu_dump_check, feeds_for
-from pytest_hwparity.families.openvino.graph import Graph, Port, format_at, name_of
+from pytest_hwparity.families.openvino.graph import Graph, Port, format_at, name_of, names_of
 from pytest_hwparity.families.openvino.layers.job import Job
 from pytest_hwparity.families.openvino.layers.matching import pair_ends, pair_in_order
 from pytest_hwparity.families.openvino.layers.reference import Reference
@@ -31,7 +31,7 @@ class DumpReference(Reference):
         self._dumps = self._match_layers(folder, [dump for dump in dumps if not dump.is_output])
         saved = [dump for dump in dumps if dump.is_output]
         pairs = pair_ends(
-            [output_name(port.names).split("~") for port in graph.model.outputs],
+            [output_name(names_of(port)).split("~") for port in graph.model.outputs],
             [dump.name.split("~") for dump in saved],
         )
         self._outputs = {i: self._dumps[port] for i, port in enumerate(graph.outputs) if port in self._dumps}

@@ -78,11 +78,13 @@ class Limits:
             return self.tolerance
         return self._default(arrays)[0] if self.rtol is None and self.atol is None else 0.0
 
+    def rounding(self, *arrays: Array) -> float:
+        """What the precision alone may cost one layer."""
+        return self._default(arrays)[1] if all(map(is_float, arrays)) else 0.0
+
     def of_layer(self, *arrays: Array) -> float:
         """A loose verdict does not excuse a layer, whose error may grow on its way to the outputs."""
-        if not all(map(is_float, arrays)):
-            return 0.0
-        return min(self._default(arrays)[1], math.inf if self.tolerance is None else self.tolerance)
+        return min(self.rounding(*arrays), math.inf if self.tolerance is None else self.tolerance)
 
     def accepts(self, got: Array, want: Array) -> bool:
         if got.shape != want.shape or is_float(got) != is_float(want):

@@ -7,15 +7,15 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from pytest_hwparity.families.openvino.feeds import feeds_for, suited
-from pytest_hwparity.families.openvino.graph import Graph, Port, name_of
+from pytest_hwparity.families.openvino.graph import Graph, Port, names_of
 from pytest_hwparity.families.openvino.layers.job import Job
 from pytest_hwparity.families.openvino.layers.matching import match_layers, pair_ends
 from pytest_hwparity.families.openvino.running import Target
 from pytest_hwparity.numerics.formats import Array
 
 
-def names_of(ports: Sequence[Any]) -> list[set[str]]:
-    return [{*port.names, name_of(port)} for port in ports]
+def _names(ports: Sequence[Any]) -> list[set[str]]:
+    return [names_of(port) for port in ports]
 
 
 class Reference(ABC):
@@ -47,7 +47,7 @@ class Reference(ABC):
 
     def _pair_inputs(self, theirs: Sequence[Collection[str]]) -> dict[int, int]:
         """The place of the model's input for each of the reference's."""
-        ours = names_of(self.graph.model.inputs)
+        ours = _names(self.graph.model.inputs)
         pairs = pair_ends(theirs, ours)
         if len(pairs) < len(theirs):
             left, right = ([min(names) for names in side] for side in (ours, theirs))
@@ -55,7 +55,7 @@ class Reference(ABC):
         return dict(sorted(pairs.items()))
 
     def _pair_outputs(self, theirs: Sequence[Collection[str]]) -> dict[int, int]:
-        pairs = pair_ends(names_of(self.graph.model.outputs), theirs)
+        pairs = pair_ends(_names(self.graph.model.outputs), theirs)
         if spare := [min(names) for index, names in enumerate(theirs) if index not in pairs.values()]:
             self.notes.append(f"only the reference has the outputs {spare}; they were not compared")
         return pairs
@@ -67,8 +67,8 @@ class ModelReference(Reference):
     def __init__(self, graph: Graph, other: Graph, target: Target, label: str) -> None:
         super().__init__(graph)
         self._other, self._target, self._label = other, target, label
-        self._inputs = self._pair_inputs(names_of(other.model.inputs))
-        self._outputs = self._pair_outputs(names_of(other.model.outputs))
+        self._inputs = self._pair_inputs(_names(other.model.inputs))
+        self._outputs = self._pair_outputs(_names(other.model.outputs))
         self._ports: Mapping[Port, Port] = {}
         self.narrow_weights = other.has_narrow_weights()
 

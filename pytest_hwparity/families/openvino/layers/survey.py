@@ -12,7 +12,7 @@ from typing import Any
 
 from pytest_hwparity.families.openvino.graph import Port
 from pytest_hwparity.families.openvino.layers.case import Case
-from pytest_hwparity.families.openvino.layers.errors import Limits, is_float, relative_error
+from pytest_hwparity.families.openvino.layers.errors import Limits, relative_error
 from pytest_hwparity.families.openvino.steps import halving
 from pytest_hwparity.numerics.assertions import compare
 from pytest_hwparity.numerics.formats import Array
@@ -29,7 +29,8 @@ class Layer:
     local: float
     accumulated: float
     limit: float
-    exact: bool
+    #: The error that its precision explains. Integers have none.
+    rounding: float
     #: The operations before it that the reference has no values for. They share its error.
     includes: list[int]
     finding: dict[str, Any] = field(default_factory=dict)
@@ -97,7 +98,7 @@ class Survey:
                 local=relative_error(got, want) if port in results else 0.0,
                 accumulated=accumulated[port],
                 limit=self._limits.of_layer(got, want),
-                exact=not is_float(want),
+                rounding=self._limits.rounding(got, want),
                 includes=sorted(groups[port][0] - {port[0]}),
             )
         # Explained now, because the tensors go with the batch.

@@ -57,7 +57,12 @@ def test_float16_weights_are_told_from_a_fault(blame, cpu, tmp_path):
     assert cpu.check_layers(noisy, reference=perceptron(), tolerance=2e-3)["passed"]
     report = blame(saved(perceptron({"dense2": 1.01}), tmp_path / "bad.xml", fp16=True), perceptron())
     assert report["blamed"] == ["dense2"]
-    assert "float16 weights explain are not blamed: 3" in report["notes"][0]
+    assert "as rounding explains them: 3 more" in report["notes"][0]
+
+
+def test_a_tolerance_of_zero_blames_no_rounding_beside_a_fault(blame):
+    report = blame(perceptron({"dense0": 1.000001, "dense2": 1.01}), perceptron(), tolerance=0)
+    assert report["blamed"] == ["dense2"]
 
 
 def test_a_slight_fault_is_blamed_beside_a_large_one_where_nothing_is_rounded(blame):
