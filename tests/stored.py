@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from pytest_hwparity.families.rocm.captured import CapturedFolder
+from pytest_hwparity.files.captured import CapturedFiles
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def stored(folder, name):
-    return CapturedFolder(FIXTURES / folder).read(name)
+    return CapturedFiles(FIXTURES / folder).read(name)

@@ -15,7 +15,7 @@ from pytest_hwparity.plugin.roles import faces_user
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
 
-    from pytest_hwparity.families.rocm.captured import CapturedFolder
+    from pytest_hwparity.checks.captured import CapturedFolder
 
 #: The lines travel as user properties, which reach the user's process and JUnit.
 _LINE, _FOLDER = "hw_captured", "hw_captured_folder"
@@ -44,7 +44,7 @@ def _chosen_folder(config: pytest.Config) -> Path | None:
 @pytest.fixture
 def hw_captured(request: pytest.FixtureRequest) -> Callable[[str | os.PathLike[str]], CapturedFolder]:
     """Opens a folder of raw files, given from the rootdir. --hw-fixture-dir takes its place."""
-    from pytest_hwparity.families.rocm.captured import CapturedFolder
+    from pytest_hwparity.checks.captured import CapturedFolder
 
     def open_folder(default: str | os.PathLike[str]) -> CapturedFolder:
         __tracebackhide__ = True

@@ -4,8 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
-from pytest_hwparity import ParityError
-from pytest_hwparity.families.rocm.captured import CapturedFolder
+from pytest_hwparity import ParityError, assert_psnr
+from pytest_hwparity.checks.captured import CapturedFolder
 from pytest_hwparity.files.stored import BadFile
 from tests.rocm import test_captured as conformance
 from tests.stored import FIXTURES
@@ -91,6 +91,7 @@ def test_a_folder_from_windows_gives_the_same_lines(folder, encoding):
         ("full.bin", lambda data: b"", "truncated"),
         ("full.bin", lambda data: data * 2, "too long"),
         ("weights.bin", lambda data: data.replace(b"\n", b"\r\n"), "written in text mode"),
+        ("full.bin", lambda data: data.decode("cp437").encode("utf-16"), "PowerShell"),
         ("input.bin", lambda data: data[::-1], "does not match its checksum"),
         ("manifest.json", lambda data: data[:-5], "is not JSON"),
         ("manifest.json", lambda data: b"[]", "is not a manifest"),
@@ -125,8 +126,41 @@ def test_one_wrong_element_fails_and_both_outputs_are_still_told(folder, error, 
 def test_nothing_is_guessed(folder):
     with pytest.raises(ValueError, match="nothing to check"):
         CapturedFolder(folder).check({})
+    with pytest.raises(TypeError, match="by their files' names"):
+        CapturedFolder(folder).check(np.ones((64, 64)))
     with pytest.raises(ParityError, match="returned False"):
         CapturedFolder(folder).check({"full.bin": np.ones((64, 64))}, accept=lambda actual, expected: False)
     (folder / "manifest.json").write_text(json.dumps({"version": 1}))
     with pytest.raises(BadFile, match="must give its dtype and shape"):
         CapturedFolder(folder).read("full.bin")
+
+
+def test_a_shape_must_be_the_manifests(folder):
+    files = CapturedFolder(folder)
+    merged = files.read("merged.bin", shape=(16, 64))
+    for shape in (1024, (1, 4, 4, 64), (-1, 64)):
+        assert files.read("merged.bin", shape=shape).tobytes() == merged.tobytes()
+    with pytest.raises(BadFile, match=r"by its manifest, but is read as \(64, 16\)"):
+        files.check({"merged.bin": merged.reshape(64, 16)})
+
+
+@pytest.mark.parametrize("name", ["out/y.bin", "OUT\\Y.bin"])
+def test_a_checksum_holds_however_the_name_is_spelled(tmp_path, name):
+    (tmp_path / "Out").mkdir()
+    np.ones(4, "float16").tofile(tmp_path / "Out/y.BIN")
+    assert CapturedFolder(tmp_path).read(name, "float16", 4).tolist() == [1] * 4
+    manifest = {"version": 1, "files": {"Out\\y.BIN": {"sha256": "0" * 64}}}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(BadFile, match="does not match its checksum"):
+        CapturedFolder(tmp_path).read(name, "float16", 4)
+
+
+def test_integers_must_be_equal_unless_the_test_says_otherwise(tmp_path):
+    counts = np.arange(4096) * 100
+    counts.astype("int32").tofile(tmp_path / "counts.bin")
+    files = CapturedFolder(tmp_path)
+    files.check({"counts.bin": counts}, "int32")
+    counts[5] += 1
+    files.check({"counts.bin": counts}, "int32", accept=assert_psnr)
+    with pytest.raises(ParityError, match="1 of 4,096 elements differ"):
+        files.check({"counts.bin": counts}, "int32")
