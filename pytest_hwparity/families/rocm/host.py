@@ -93,9 +93,12 @@ def _build(source: Source, folder: Path) -> None:
     run_compiler([*command, *preprocess, "kernels.cpp", "-o", "kernels.ii"], folder, what, _LIMITS)
     expanded = folder / "kernels.ii"
     expanded.write_text(_with_shared_memory(expanded.read_text("latin-1")), "latin-1")
-    link = ["-shared", "-Wl,-z,defs,-z,now", "kernels.ii", "-o", "kernels.so"]
+    # Linked without the flag, since bounds.h takes the place of the sanitizer's library.
+    run_compiler([*command, "-fsanitize=bounds", "-c", "kernels.ii"], folder, what, _LIMITS)
+    link = ["-shared", "-Wl,-z,defs,-z,now", "kernels.o", "-o", "kernels.so"]
     run_compiler([*command, *link], folder, what, _LIMITS)
     expanded.unlink()
+    (folder / "kernels.o").unlink()
 
 
 def _with_shared_memory(code: str) -> str:

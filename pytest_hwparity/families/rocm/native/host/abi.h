@@ -17,8 +17,10 @@ struct Index {
 // One for each library. The runtime sets it before it resumes a thread.
 struct State {
   Index thread, block, block_size, grid_size;
-  void (*barrier)();
+  void (*barrier)(unsigned line);
   bool used_atomics;
+  // What the kernel did wrong. Once it is set, no waiting thread is resumed.
+  char fault[512];
   alignas(256) unsigned char dynamic_shared[kDynamicBytes];
 };
 

@@ -6,12 +6,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "bounds.h"
 #include "export.h"
 #include "half.h"
 
 #define HWPARITY_HOST 1
 
 // __shared__ is rewritten after preprocessing.
+#define HIP_DYNAMIC_SHARED(type, name) extern __shared__ type name[];
 #define __global__
 #define __device__
 #define __host__
@@ -27,7 +29,7 @@ static const hwparity::Index& blockIdx = hwparity::state.block;
 static const hwparity::Index& blockDim = hwparity::state.block_size;
 static const hwparity::Index& gridDim = hwparity::state.grid_size;
 
-inline void __syncthreads() { hwparity::state.barrier(); }
+inline void __syncthreads(unsigned line = __builtin_LINE()) { hwparity::state.barrier(line); }
 inline void __threadfence() {}
 inline void __threadfence_block() {}
 
@@ -60,6 +62,7 @@ inline T __ldg(const T* address) {
 }
 
 inline float rsqrtf(float a) { return 1 / sqrtf(a); }
+inline float __saturatef(float a) { return a > 1 ? 1 : a > 0 ? a : 0; }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fmul_rn(float a, float b) { return a * b; }

@@ -98,7 +98,7 @@ struct Launch {
     std::vector<void*> pointers;
     for (Bytes& argument : arguments) pointers.push_back(argument.data());
     State& state = *kernel->state;
-    state.grid_size = grid, state.block_size = block, state.used_atomics = false;
+    state.grid_size = grid, state.block_size = block, state.used_atomics = false, state.fault[0] = 0;
     unsigned char *spare = state.dynamic_shared + dynamic_bytes, *end = state.dynamic_shared + kDynamicBytes;
     std::fill(spare, end, kUntouched);
     for (size_t position = 0; position < volume(grid); ++position) {
@@ -106,6 +106,7 @@ struct Launch {
       std::memset(library.shared.data, soil, library.shared.size);
       std::memset(state.dynamic_shared, soil, dynamic_bytes);
       Block(*kernel, pointers.data(), backwards).run();
+      if (state.fault[0]) return std::string(state.fault) + ", in " + kernel->name;
     }
     while (end > spare && end[-1] == kUntouched) --end;
     if (end == spare) return "";

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <algorithm>
+#include <cstdio>
 #include <deque>
 #include <new>
 #include <vector>
@@ -46,8 +48,8 @@ class Block {
 
   void run() {
     current_ = this;
-    kernel_.state->barrier = [] { current_->wait(); };
-    for (size_t used = 0; started_ < volume(kernel_.state->block_size); ++used) {
+    kernel_.state->barrier = [](unsigned line) { current_->wait(line); };
+    for (size_t used = 0; started_ < volume(kernel_.state->block_size) && !faulted(); ++used) {
       if (used == fibers_.size()) fibers_.emplace_back();
       Fiber& fiber = fibers_[used];
       getcontext(&fiber.context);
@@ -57,7 +59,7 @@ class Block {
       resume(fiber);
     }
     // As on a GPU, a barrier does not wait for threads that have returned.
-    while (!waiting_.empty()) {
+    while (!waiting_.empty() && !faulted()) {
       std::vector<Fiber*> released;
       released.swap(waiting_);
       for (Fiber* fiber : released) resume(*fiber);
@@ -70,7 +72,10 @@ class Block {
     ucontext_t context;
   };
 
+  bool faulted() const { return kernel_.state->fault[0]; }
+
   void resume(Fiber& fiber) {
+    if (faulted()) return;
     running_ = &fiber;
     swapcontext(&scheduler_, &fiber.context);
   }
@@ -84,7 +89,13 @@ class Block {
     }
   }
 
-  void wait() {
+  void wait(unsigned line) {
+    if (!waiting_.empty() && line != waiting_at_ && !faulted()) {
+      std::snprintf(kernel_.state->fault, sizeof kernel_.state->fault,
+                    "divergent barrier - threads of one block wait at the __syncthreads of line %u and at that "
+                    "of line %u", std::min(line, waiting_at_), std::max(line, waiting_at_));
+    }
+    waiting_at_ = line;
     const Index thread = kernel_.state->thread;
     waiting_.push_back(running_);
     swapcontext(&running_->context, &scheduler_);
@@ -97,6 +108,7 @@ class Block {
   void** arguments_;
   bool backwards_;
   size_t started_ = 0;
+  unsigned waiting_at_ = 0;
   Fiber* running_ = nullptr;
   std::vector<Fiber*> waiting_;
   ucontext_t scheduler_;
