@@ -1,0 +1,49 @@
+"""Measure how a device's arithmetic works: subnormals, rounding, NaN, overflow and matmul's precision.
+
+It describes and does not judge. Exits 0 with answers, 1 if a probe hung, crashed or raised, and 2 if the
+device could answer none.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from pytest_hwparity.cli import device_tasks
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    device_tasks.add_device_options(parser)
+    parser.add_argument(
+        "--dtype", action="append", default=[], metavar="FORMATS", help="only these, as in float32,bf16"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from pytest_hwparity.checks.fingerprint import PROBES, Probe
+    from pytest_hwparity.checks.operators.cases import formats_named
+    from pytest_hwparity.checks.operators.table import FLOATS
+    from pytest_hwparity.cli.operator_output import show
+    from pytest_hwparity.files.versions import FORMAT_VERSION
+    from pytest_hwparity.report.fingerprint import fingerprint_lines
+    from pytest_hwparity.report.operators import about_device
+
+    probes = [Probe(name, dtype) for dtype in formats_named(arguments.dtype, FLOATS) for name in PROBES]
+    info = device_tasks.chosen_device(arguments)
+    outcomes = device_tasks.run_tasks(info, probes, arguments)
+    rows = [
+        value or probe.row("failed", fault=fault)
+        for probe, (value, fault) in zip(probes, outcomes, strict=False)
+    ]
+    rows += [probe.row("not run") for probe in probes[len(rows) :]]
+    report = {
+        "format": "hwparity-fingerprint",
+        "version": FORMAT_VERSION,
+        **about_device(info),
+        "results": rows,
+    }
+    show(report, fingerprint_lines(report), arguments.json)
+    answers = {row["answer"] for row in rows}
+    if answers == {"unsupported"}:
+        device_tasks.say(f"nothing was measured: {rows[0]['reason']}")
+        return 2
+    return 1 if answers & {"failed", "not run"} else 0

@@ -1,0 +1,81 @@
+import pytest
+
+from pytest_hwparity.checks.operators.cases import Case
+from pytest_hwparity.checks.operators.known import Known
+from pytest_hwparity.report.operators import worst_of
+from tests.selftest.checks.operators.software import Software
+
+EARLY, SOUND = Software.find("early"), Software.find("sound")
+ENTRY = 'version = 1\n[[deviation]]\noperator = "exp"\nformat = "f32"\ndevice = "soft"\nreason = "clamps"\n'
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "known.toml"
+
+
+def row_of(info):
+    return Case("exp", "float32", "smallest")(Software(info))
+
+
+def judged(path, text, info, complete=True):
+    path.write_bytes(text.encode())
+    row = row_of(info)
+    Known(path).apply(row, info, complete=complete)
+    return row["expected"], len(row["stale"])
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [
+        (ENTRY, (True, 0)),
+        ("\ufeff" + ENTRY.replace("\n", "\r\n"), (True, 0)),
+        (ENTRY + 'kinds = ["accuracy"]', (True, 0)),
+        (ENTRY + 'kinds = ["non-finite", "flushed"]', (True, 1)),
+        (ENTRY + 'kinds = ["flushed"]', (False, 1)),
+        (ENTRY + 'versions = {soft = ">=1.1,<2"}', (True, 0)),
+        (ENTRY + 'versions = {soft = "1.1"}', (False, 0)),
+        (ENTRY.replace('"soft"', '"soft:other"'), (False, 0)),
+    ],
+)
+def test_an_entry_covers_only_what_it_names(path, text, outcome):
+    assert judged(path, text, EARLY) == outcome
+
+
+def test_only_a_full_sweep_calls_an_entry_stale(path):
+    assert judged(path, ENTRY, SOUND) == (False, 1)
+    assert judged(path, ENTRY, SOUND, complete=False) == (False, 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[", "not TOML"),
+        ("", "version = 1"),
+        ("version = 2", "newer"),
+        (ENTRY.replace("[[deviation]]", "[deviation]"), "tables"),
+        (ENTRY.replace('"exp"', '"expp"'), "deviation 1: the suite has no expp"),
+        (ENTRY.replace("clamps", ""), "no reason"),
+        (ENTRY + "kind = []", "unknown key"),
+        (ENTRY + 'kinds = ["big"]', "unknown kind"),
+        (ENTRY + "versions = {soft = 1.2}", "in quotes"),
+        (ENTRY + 'versions = {soft = ">>1"}', "specifier"),
+    ],
+)
+def test_a_bad_file_names_the_cause(path, text, message):
+    path.write_text(text)
+    with pytest.raises(ValueError, match=message):
+        Known(path)
+
+
+def test_rewriting_keeps_what_people_wrote_and_drops_what_has_gone(path):
+    path.write_text(f'# ours\n{ENTRY}kinds = ["non-finite", "nan"]\nlink = "ticket 7"\n')
+    Known(path).write(path, [row_of(EARLY)], EARLY, worst_of, complete=True)
+    (entry,) = Known(path).entries
+    assert (entry.reason, entry.link, entry.kinds) == ("clamps", "ticket 7", ["non-finite"])
+    assert "# ours" in path.read_text()
+
+    Known(path).write(path, [row_of(SOUND)], SOUND, worst_of, complete=False)
+    assert Known(path).entries == [entry]
+    Known(path).write(path, [row_of(SOUND)], SOUND, worst_of, complete=True)
+    assert Known(path).entries == []
