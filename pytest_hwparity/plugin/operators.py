@@ -11,7 +11,6 @@ import pytest
 
 from pytest_hwparity.checks.operators.cases import Case, select
 from pytest_hwparity.checks.operators.known import Known, setting_of
-from pytest_hwparity.device import DeviceUnavailable
 from pytest_hwparity.plugin.hardware import Hardware
 from pytest_hwparity.plugin.options import settings
 from pytest_hwparity.report.operators import row_lines
@@ -55,7 +54,9 @@ def operator_suite(
         if row["stale"] or (row["deviations"] and not (row["expected"] or elsewhere)):
             pytest.fail("\n".join(row_lines(row)), pytrace=False)
         if row["verdict"] == "unsupported":
-            raise DeviceUnavailable(f"unsupported: {row['reason']}")
+            # Not DeviceUnavailable: --hw-require asks for the device, not for every operator.
+            request.node.user_properties.append(("hw_unsupported", row["reason"]))
+            pytest.skip(f"{hw.info.id}: unsupported operator or format")
         if row["expected"]:
             pytest.xfail("; ".join(dict.fromkeys(found["known"]["reason"] for found in row["deviations"])))
         if row["deviations"]:
