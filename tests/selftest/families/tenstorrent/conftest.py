@@ -13,7 +13,6 @@ REDIRECT = """\
 from pathlib import Path
 from pytest_hwparity.families.tenstorrent import cards, wrapper_lock
 
-pytest_plugins = ["pytest_hwparity.plugin.tenstorrent"]
 root = Path({root!r})
 cards.DEVICE_NODES, cards.DEVICE_CLASS = root / "dev", root / "class"
 wrapper_lock.LOCK_FILE = root / "tt-device.lock"
