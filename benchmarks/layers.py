@@ -1,11 +1,12 @@
 """What blame costs on MiniLM, as a multiple of one compile and inference. Run: python -m benchmarks.layers"""
 
 import argparse
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import numpy as np
 
 from pytest_hwparity.families.openvino.feeds import feeds_for, suited
 from pytest_hwparity.families.openvino.layers.blame import blame
@@ -48,17 +49,18 @@ def main():
         target.run(core.read_model(faulty), feeds)
         # Interleaved, so that a busy machine slows every row alike.
         rounds = [[seconds(job) for job in work.values()] for _ in range(arguments.rounds)]
-    times = [statistics.median(column) for column in zip(*rounds, strict=True)]
+    wall, processor = np.median(rounds, axis=0).T
     print(f"MiniLM with float16 weights and a planted fault, {SHAPE} tokens, median of {arguments.rounds}")
-    for name, taken in zip(work, times, strict=True):
-        print(f"{name:<30}{taken:6.2f} s {taken / times[0]:6.1f} x")
-    return int(max(times) > LIMIT * times[0])
+    print(f"{'':<28}{'elapsed':>17}{'processor':>17}")
+    for row, name in enumerate(work):
+        print(f"{name:<28}", *(f"{t[row]:6.2f} s {t[row] / t[0]:5.1f} x" for t in (wall, processor)))
+    return int(max(wall) > LIMIT * wall[0])
 
 
 def seconds(job):
-    start = time.perf_counter()
+    wall, processor = time.perf_counter(), time.process_time()
     job()
-    return time.perf_counter() - start
+    return time.perf_counter() - wall, time.process_time() - processor
 
 
 if __name__ == "__main__":

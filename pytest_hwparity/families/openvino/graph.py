@@ -137,7 +137,10 @@ class Graph:
         # Shapes and axes must be constants. Other integers must not, or the device would never see them.
         if not format_of(value.dtype).inexact and port[0] not in self.from_values:
             return ov.op.Constant(new_tensor(value), shared_memory=False), False
-        parameter = ov.opset13.parameter(list(value.shape), self.output(port).get_element_type())
+        # A dynamic shape stays dynamic: the device then picks the kernels that it picks in the whole model.
+        output = self.output(port)
+        shape = output.partial_shape if output.partial_shape.rank.is_static else list(value.shape)
+        parameter = ov.opset13.parameter(shape, output.get_element_type())
         parameter.friendly_name = self.names[port[0]]
         return parameter, True
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from pytest_hwparity.device import DeviceUnavailable
@@ -29,7 +30,10 @@ class CompiledModel:
             raise DeviceUnavailable(
                 f"{device} ignored the {asked} precision hint: the compiled model reports {self.precision}"
             )
-        self._request = self.compiled.create_infer_request()
+
+    @cached_property
+    def _request(self) -> Any:
+        return self.compiled.create_infer_request()
 
     def _precision_used(self) -> str:
         if PRECISION_HINT not in self.compiled.get_property("SUPPORTED_PROPERTIES"):

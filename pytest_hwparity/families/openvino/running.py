@@ -59,8 +59,8 @@ class Target:
         precisions = _layer_precisions(model)
         precision = model.precision
         if precision in ("dynamic", "undefined"):  # each layer keeps the model's own type
-            # The widest, so that a narrow layer cannot loosen the limit of the whole model.
-            floats = (name for name in ("f32", "f16", "bf16") if name in precisions)
+            types = {port.element_type.get_type_name() for port in model.compiled.outputs}
+            floats = (name for name in ("f32", "f16", "bf16") if name in types)
             precision = next(floats, "the model's own types")
         return {
             "asked": str(self),
@@ -75,21 +75,29 @@ class Target:
 
 
 def _layer_precisions(model: CompiledModel) -> Counter[str]:
-    """Those of the runtime graph, but for the layers that only unpack weights."""
+    """The type that each runtime layer takes its data in.
+
+    Not its `runtimePrecision`, which is f16 for an f32 layer whose weights are stored in float16.
+    """
     precisions: Counter[str] = Counter()
     constant = set()
     with suppress(RuntimeError):  # not every plugin has a runtime graph
         for op in model.compiled.get_runtime_model().get_ordered_ops():
             info = op.get_rt_info()
             kind = info["layerType"].astype(str) if "layerType" in info else ""
-            sources = {value.get_node().get_instance_id() for value in op.input_values()}
-            if kind == "Const" or (sources and sources <= constant and not kind.startswith("Memory")):
+            sources = op.input_values()
+            data = [value for value in sources if value.get_node().get_instance_id() not in constant]
+            if kind == "Const" or (sources and not data and not kind.startswith("Memory")):
                 constant.add(op.get_instance_id())
-            elif kind not in ("Input", "Output") and "runtimePrecision" in info:
-                precisions[info["runtimePrecision"].astype(str)] += 1
+            elif data and kind != "Output":
+                precisions[data[0].element_type.get_type_name()] += 1
     return precisions
 
 
 def infer(model: CompiledModel, feeds: Sequence[Array]) -> list[Array]:
-    results = model(*map(new_tensor, feeds))
-    return [to_numpy(tensor) for tensor in (results.values() if isinstance(results, dict) else [results])]
+    """On a request of its own, whose buffers are then the caller's: tapped tensors are too many to copy."""
+    request = model.compiled.create_infer_request()
+    for index, feed in enumerate(feeds):
+        request.set_input_tensor(index, new_tensor(feed))
+    request.infer()
+    return [to_numpy(tensor) for tensor in request.output_tensors]

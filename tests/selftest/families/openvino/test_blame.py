@@ -54,7 +54,8 @@ def test_two_faults_come_worst_first_in_batches_of_any_size(blame, memory):
 def test_float16_weights_are_told_from_a_fault(blame, cpu, tmp_path):
     noisy = saved(perceptron(), tmp_path / "noisy.xml", fp16=True)
     assert blame(noisy, perceptron())["fault"] == "rounding"
-    assert cpu.check_layers(noisy, reference=perceptron(), tolerance=2e-3)["passed"]
+    tested = cpu.check_layers(noisy, reference=perceptron(), tolerance=2e-3)["tested"]
+    assert [tested["precision"], *tested["layer_precisions"]] == ["f32", "f32"]
     report = blame(saved(perceptron({"dense2": 1.01}), tmp_path / "bad.xml", fp16=True), perceptron())
     assert report["blamed"] == ["dense2"]
     assert "as rounding explains them: 3 more" in report["notes"][0]
