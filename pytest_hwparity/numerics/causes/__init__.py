@@ -7,6 +7,7 @@ import numpy as np
 from pytest_hwparity.numerics.causes import affine, layouts, leftovers, precision, regions, specials
 from pytest_hwparity.numerics.causes.case import Case
 from pytest_hwparity.numerics.causes.cause import Cause
+from pytest_hwparity.numerics.causes.lines import by_line
 from pytest_hwparity.numerics.causes.pair import Pair
 from pytest_hwparity.numerics.causes.permutation import permuted
 from pytest_hwparity.numerics.causes.shifts import shifted
@@ -35,7 +36,13 @@ def _explain_real(actual: Array, expected: Array) -> list[Cause]:
     if causes := _of_the_whole(case):
         return causes
     found = [permuted(case)] if case.scrambled else _of_some_elements(case)
-    return [cause for cause in found if cause]
+    causes = [cause for cause in found if cause]
+    if not causes:
+        return by_line(case)
+    # The largest entries of a missing bias stand out from the rest as if they were the fault.
+    if all(cause.id in ("outlier", "block", "tail") for cause in causes):
+        return by_line(case, only_if_widespread=True) or causes
+    return causes
 
 
 def _of_the_whole(case: Case) -> list[Cause]:

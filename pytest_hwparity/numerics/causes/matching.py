@@ -20,6 +20,7 @@ CONVINCING_BITS = 20
 @dataclass(frozen=True)
 class Match:
     count: int
+    misses: int
     scope: str
 
 
@@ -50,4 +51,4 @@ def match_restored(case: Case, restored: Array, kept: Array) -> Match | None:
         return None
     if scale.size * sample.bits_per_match < min(CONVINCING_BITS, 8 * case.pair.size):
         return None
-    return Match(scale.size, sample.scope(scale.size, misses))
+    return Match(scale.size, misses, sample.scope(scale.size, misses))

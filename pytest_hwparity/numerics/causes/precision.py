@@ -9,10 +9,14 @@ import numpy as np
 from pytest_hwparity.numerics.causes.case import Case
 from pytest_hwparity.numerics.causes.cause import Cause, counted
 from pytest_hwparity.numerics.causes.grid import Grid
+from pytest_hwparity.numerics.causes.lines import structured
 from pytest_hwparity.numerics.causes.specials import only_specials
 
 # Long float32 sums lose up to about 6 bits; TF32 loses 12.
 MOST_BITS_LOST_TO_NOISE = 7
+# A row's sum, rounded otherwise, scales the whole row. It does not do so by 1 part in 2**8.
+FEWEST_BITS_IN_STRUCTURED_NOISE = 8
+FEWEST_TO_SHOW_A_SIDE = 8
 # A product of two rounded inputs keeps a little more than their significand, or less if they are truncated.
 _ROUNDED_INPUTS = (
     (2.5, 5.8, "float8"),
@@ -28,9 +32,45 @@ def _only_small_errors(case: Case) -> bool:
     return only_specials(survey) and survey.unequal > special
 
 
-def truncation(case: Case) -> Cause | None:
-    if case.pair.integral or not _only_small_errors(case):
+def _side_of_whole_numbers(case: Case) -> tuple[str, int, int] | None:
+    """Where whole numbers are off by up to one, nearly all one way: the way, how many, and of how many."""
+    values = case.sample.values
+    values = values[np.isfinite(values.error) & (values.error != 0)]
+    count = values.error.size
+    if case.survey.largest_error > 1 or count < FEWEST_TO_SHOW_A_SIDE or (values.actual % 1).any():
         return None
+    outward = values.error * np.sign(values.expected)
+    sides = {
+        "toward zero": outward < 0,
+        "below": values.error < 0,
+        "above": values.error > 0,
+        "away from zero": outward > 0,
+    }
+    side = max(sides, key=lambda side: sides[side].sum())
+    return (side, most, count) if (most := int(sides[side].sum())) >= 0.9 * count else None
+
+
+def truncation(case: Case) -> Cause | None:
+    if not _only_small_errors(case):
+        return None
+    return (None if case.pair.integral else _cut_to_grid(case)) or _cut_to_whole_numbers(case)
+
+
+def _cut_to_whole_numbers(case: Case) -> Cause | None:
+    side, most, count = _side_of_whole_numbers(case) or ("", 0, 0)
+    # Cutting and rounding part ways on about half of all values. Ties alone are far fewer.
+    if side not in ("toward zero", "below") or most < np.count_nonzero(case.sample.values.expected) / 4:
+        return None
+    sampled = "" if case.sample.whole else " sampled"
+    how = "rounded down" if side == "below" else "cut to a whole number"
+    return Cause(
+        "truncation",
+        f"{most:,} of {counted(count, f'differing{sampled} element')} lie {side} by at most 1, "
+        f"as if {how} instead of rounded to nearest",
+    )
+
+
+def _cut_to_grid(case: Case) -> Cause | None:
     values = case.sample.values
     values = values[np.isfinite(values.error) & (values.error != 0)]
     steps = -values.error * np.sign(values.expected) / case.grid.step(values.expected)
@@ -61,7 +101,11 @@ def lower_precision(case: Case) -> Cause | None:
         found = f"the {fmt} result has only {grid.precision} significant bits{like} in {scope}"
         return Cause("lower-precision", found)
     bits = _bits_kept(case)
-    if bits > _bits_stored(case) - MOST_BITS_LOST_TO_NOISE:
+    if (
+        bits > _bits_stored(case) - MOST_BITS_LOST_TO_NOISE
+        or _side_of_whole_numbers(case)
+        or structured(case)
+    ):
         return None
     names = [name for low, high, name in _ROUNDED_INPUTS if low <= bits < high]
     like = f", as if the inputs were rounded to {names[0]}" if names else ""
@@ -74,14 +118,17 @@ def lower_precision(case: Case) -> Cause | None:
 
 def rounding_noise(case: Case) -> Cause | None:
     survey, pair = case.survey, case.pair
-    if not _only_small_errors(case):
+    if not _only_small_errors(case) or _side_of_whole_numbers(case):
         return None
     found = f"{counted(survey.unequal - survey.non_finite.total(), 'finite value')} moved, by at most"
     if not pair.format.inexact and survey.largest_error <= 1:
         return Cause("rounding-noise", f"{found} {survey.largest_error:.3g}, within one integer step")
     if not (pair.format.inexact or pair.expected_format.inexact):
         return None
-    if _bits_kept(case) < min(_bits_stored(case) - 1, 3):
+    bits, stored = _bits_kept(case), _bits_stored(case)
+    if bits < min(stored - 1, 3):
+        return None
+    if bits <= max(stored - MOST_BITS_LOST_TO_NOISE, FEWEST_BITS_IN_STRUCTURED_NOISE) and structured(case):
         return None
     expected = case.sample.values.expected
     peak = np.abs(expected[np.isfinite(expected)]).max(initial=survey.largest_error)

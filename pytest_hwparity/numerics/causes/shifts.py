@@ -11,6 +11,7 @@ from pytest_hwparity.numerics.causes.case import Case
 from pytest_hwparity.numerics.causes.cause import Cause
 from pytest_hwparity.numerics.causes.matching import Match, match_moved
 from pytest_hwparity.numerics.causes.pair import Pair, take
+from pytest_hwparity.numerics.causes.tolerance import same_special
 from pytest_hwparity.numerics.formats import Array
 
 REACH = 1 << 12
@@ -56,7 +57,7 @@ def shifted(case: Case) -> Cause | None:
     if not found:
         return None
     # A flat shift also moves each row, but accounts for the ends of the rows too.
-    shift, match = max(found, key=lambda result: result[1].count)
+    shift, match = max(found, key=lambda result: result[1].count - 2 * result[1].misses)
     return Cause(
         "shifted",
         f"the values moved by {shift.distance:+,} {shift.name}, {_edge(case, shift)}: "
@@ -71,7 +72,7 @@ def _best_shift(case: Case, line: Shift) -> tuple[Shift, Match] | None:
         if 4 * abs(other_way) <= 3 * line.length:
             shifts.append(line.by(other_way, wraps=False))
         for shift in shifts:
-            if match := match_moved(case, shift):
+            if (match := match_moved(case, shift)) and (not shift.wraps or _comes_around(case, shift)):
                 return shift, match
     return None
 
@@ -105,11 +106,36 @@ def _mismatch(pair: Pair, line: Shift, anchors: Array, distances: Array) -> Arra
     return total
 
 
+def _some_positions(case: Case) -> Array:
+    some: Array = case.sample.positions.reshape(-1)[:: 1 + case.sample.positions.size // 256]
+    return some
+
+
+def _gap(case: Case, shift: Shift) -> Array:
+    """Some of the positions that the values moved away from."""
+    positions = _some_positions(case)
+    edge = np.arange(positions.size) % abs(shift.distance)
+    edge = edge if shift.distance > 0 else shift.length - 1 - edge
+    gap: Array = positions + (edge - shift.along(positions)) * shift.stride
+    return gap
+
+
+def _comes_around(case: Case, shift: Shift) -> bool:
+    """Whether the gap matches as the rest does. A narrow one passes for a few misses, or is not sampled."""
+    pair, back = case.pair, shift.by(-shift.distance, wraps=True)
+
+    def distances(positions: Array) -> Array:
+        values = pair.values(take(pair.actual, positions), take(pair.expected, back(positions)))
+        return values[((values.actual != 0) | (values.expected != 0)) & ~same_special(values)].distance
+
+    gap, anywhere = distances(_gap(case, shift)), distances(_some_positions(case))
+    usual = float(np.quantile(anywhere, 0.9)) if anywhere.size else 0.0
+    limit = min(max(16 * usual, 2 * case.grid.epsilon), 0.5)
+    return not gap.size or bool(np.median(gap) <= limit)
+
+
 def _edge(case: Case, shift: Shift) -> str:
     if shift.wraps:
         return "wrapping around"
-    positions = case.sample.positions.reshape(-1)[:: 1 + case.sample.positions.size // 256]
-    edge = np.arange(positions.size) % abs(shift.distance)
-    edge = edge if shift.distance > 0 else shift.length - 1 - edge
-    fill = np.unique(case.pair.values_at(positions + (edge - shift.along(positions)) * shift.stride).actual)
+    fill = np.unique(case.pair.values_at(_gap(case, shift)).actual)
     return f"with {fill[0]:g} in the gap where sampled" if fill.size == 1 else "with other values in the gap"

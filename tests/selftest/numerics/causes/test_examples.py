@@ -51,6 +51,22 @@ def typecast(values):
     )
 
 
+def layer_norm(ddof):
+    centred = MIXED - MIXED.mean(1, keepdims=True)
+    return centred / np.sqrt(MIXED.var(1, keepdims=True, ddof=ddof) + np.float32(1e-5))
+
+
+def cut_to_tf32(values):
+    return (values.view("u4") >> 13 << 13).view("f4")
+
+
+def shifted_in(values, fill):
+    return put(np.roll(values, 1, 1), at[:, 0], fill)
+
+
+Y, BIAS = LEFT @ RIGHT, OTHER[:1]
+WIDE = np.random.default_rng(1).standard_normal((300, 3000), np.float32)
+NEAREST = np.rint(NORMAL * 9).astype("i4")
 X = f32(1, 2, 3, 4)
 SPECIALS = f32(1, -0.0, 1e-40, np.nan, 2)
 EXAMPLES = {
@@ -82,6 +98,26 @@ EXAMPLES = {
     "plus 100": (X + 100, X, "offset", "expected plus 100"),
     "beyond 2^53": (np.arange(8) + 2**60 + 1, np.arange(8) + 2**60, "offset", "plus 1 "),
     "gain and offset": (2 * X + 1, X, "scale offset", "2 times expected plus 1"),
+    "missing bias": (Y, Y + BIAS, "offset", "each column is expected plus an offset"),
+    "missing bias in bfloat16": (Y.astype(bfloat16), Y + BIAS, "offset", "each column"),
+    "bias by row": (Y + OTHER[:, :1], Y, "offset", "each row"),
+    "gain by column": (Y * (1 + BIAS / 100), Y, "scale", "each column is expected times a gain"),
+    "gain and bias by column": (Y * (1 + BIAS / 50) + OTHER[1] / 3, Y, "scale offset", "each column"),
+    "sample variance": (layer_norm(1), layer_norm(0), "scale", "each row is expected times a gain (0.9984"),
+    "truncated inputs": (cut_to_tf32(LEFT) @ cut_to_tf32(RIGHT), PRODUCT, "lower-precision", "TF32"),
+    "floor for rint": (np.floor(NORMAL * 9).astype("i4"), NEAREST, "truncation", "rounded down"),
+    "floor in float32": (
+        np.floor(NORMAL * 999 + 8000),
+        NORMAL * 999 + 8000,
+        "truncation lower-precision",
+        "toward zero",
+    ),
+    "cast for rint": ((NORMAL * 9).astype("i4"), NEAREST, "truncation", "toward zero"),
+    "off by one both ways": (np.rint(NORMAL * 9 + OTHER / 9).astype("i4"), NEAREST, "rounding-noise", "step"),
+    "zeros shifted in": (shifted_in(NORMAL, 0), NORMAL, "shifted", "+1 along axis 1, with 0 in the gap"),
+    "an unsampled gap": (shifted_in(WIDE, 0), WIDE, "shifted", "+1 along axis 1, with 0 in the gap"),
+    "junk shifted in": (shifted_in(NORMAL, OTHER[:, 0]), NORMAL, "shifted", "with other values in the gap"),
+    "rolled rows": (np.roll(Y, 1, 1), PRODUCT, "shifted", "+1 along axis 1, wrapping around"),
     "constant": (np.full_like(NORMAL, 3), NORMAL, "unwritten", "the whole output holds 3"),
     "all NaN": (NORMAL * np.nan, NORMAL, "unwritten non-finite", "the whole output holds nan"),
     "poison": (put(NORMAL.view("u4"), at[150:], 0xDEADBEEF).view("f4"), NORMAL, "unwritten", "0xdeadbeef"),
@@ -153,6 +189,8 @@ NO_CAUSE = {
     "equal": (NORMAL, NORMAL.astype(np.float64)),
     "equal specials": (SPECIALS, SPECIALS.copy()),
     "empty": (np.zeros((0, 3)), np.zeros((0, 3))),
+    "ceiling for rint": (np.ceil(NORMAL * 9).astype("i4"), NEAREST),
+    "unrelated diagonals": (np.diag(NORMAL[0, :64]), np.diag(OTHER[0, :64])),
     "two numbers": (f32(1), f32(5)),
     "same mean": (100 + NORMAL, 100 + OTHER),
     "same mean, a few steps wide": ((256 + 8 * NORMAL).astype(bfloat16), (256 + 8 * OTHER).astype(bfloat16)),
