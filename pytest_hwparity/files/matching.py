@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from pytest_hwparity.files.raw import refuse_other_content
 from pytest_hwparity.files.sources import READERS, Source
 from pytest_hwparity.files.stored import BadFile, Stored
 
@@ -58,6 +59,8 @@ def _shaped(tensor: Stored | None, other: Stored | None) -> Stored | None:
     if tensor is None or other is None or other.shapeless or not tensor.shapeless:
         return tensor
     if tensor.size != other.size:
+        if tensor.raw_file:
+            refuse_other_content(tensor.raw_file)
         raise BadFile(
             f"{tensor.where} has a size of {tensor.size:,} elements, but {other.where} has shape "
             f"{other.shape}, which takes {other.size:,}; the file is truncated, or --dtype is wrong"

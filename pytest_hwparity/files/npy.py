@@ -9,7 +9,7 @@ import struct
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -50,7 +50,11 @@ def read_npy(path: Path, layout: Layout) -> dict[str, Stored]:
     """The file's one tensor, named ""."""
     with path.open("rb") as file:
         header = _read_header(str(path), file, path.stat().st_size, layout)
-    return {"": Stored(str(path), header.shape, partial(map_array, path, *header))}
+    return {"": _stored(str(path), header, partial(map_array, path, *header))}
+
+
+def _stored(where: str, header: _Header, load: Callable[[], Array]) -> Stored:
+    return Stored(where, header.shape, load, formats=(FORMATS[header.dtype.name],))
 
 
 def read_npz(path: Path, layout: Layout) -> dict[str, Stored]:
@@ -74,7 +78,7 @@ def read_npz(path: Path, layout: Layout) -> dict[str, Stored]:
             load = partial(map_array, path, *header._replace(offset=start + header.offset))
         else:
             load = partial(_unpack, where, path, member, header)
-        tensors[name] = Stored(where, header.shape, load)
+        tensors[name] = _stored(where, header, load)
     return tensors
 
 

@@ -83,7 +83,8 @@ def read_safetensors(path: Path, layout: Layout | None = None) -> dict[str, Stor
             raise BadFile(f"{where} has the format {relabelled or code}, which is not supported")
         shape = checked_shape(where, shape)[: -1 if relabelled else None]
         require_bytes(where, math.prod(shape) * fmt.dtype.itemsize, end - begin)
-        tensors[name] = Stored(where, shape, partial(map_array, path, fmt.dtype, shape, start + begin))
+        load = partial(map_array, path, fmt.dtype, shape, start + begin)
+        tensors[name] = Stored(where, shape, load, formats=(fmt,))
         spans.append((begin, end))
     position = 0
     for begin, end in sorted(spans):

@@ -24,12 +24,17 @@ class BadFile(ValueError):
 
 @dataclass(frozen=True)
 class Stored:
-    """`where` names the file, and the member if it has several. A `shapeless` tensor may be reshaped."""
+    """`where` names the file, and the member if it has several. A `shapeless` tensor may be reshaped.
+
+    `formats` are those that the tensor may hold. `raw_file` is set if only the user's word describes it.
+    """
 
     where: str
     shape: Shape
     load: Callable[[], Array]
     shapeless: bool = False
+    formats: tuple[Format, ...] = ()
+    raw_file: Path | None = None
 
     @property
     def size(self) -> int:

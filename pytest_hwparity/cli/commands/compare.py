@@ -24,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("expected", type=Path, metavar="EXPECTED", help="what it should equal")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with heatmaps")
     raw = parser.add_argument_group("raw files, which are little-endian and row-major")
-    raw.add_argument("--dtype", help="their format, such as float16; also that of an .npy that lost its own")
+    raw.add_argument(
+        "--dtype", help="their format, such as float16; also that of bits saved as void or unsigned"
+    )
     raw.add_argument("--shape", help="their shape, such as 64,64 (default: the other side's, or else flat)")
     limits = parser.add_argument_group("limits")
     for flag, metavar, about in (
@@ -104,14 +106,15 @@ def _make_way_for_page(path: Path) -> None:
 
 def _find_tensors(arguments: argparse.Namespace) -> tuple[dict[str, Match], list[str]]:
     """Every header is checked before any data is read."""
+    from pytest_hwparity.files.described import reconcile
     from pytest_hwparity.files.matching import match_up
     from pytest_hwparity.files.sources import read_source
     from pytest_hwparity.files.stored import Layout
 
     layout = Layout.parse(arguments.dtype, arguments.shape)
     actual, expected = read_source(arguments.actual, layout), read_source(arguments.expected, layout)
+    notes = reconcile((actual, expected), layout)
     matches = match_up(actual, expected)
-    notes = []
     if ignored := [str(path) for path in (*actual.ignored, *expected.ignored)]:
         more = f" and {len(ignored) - 8:,} more" if len(ignored) > 8 else ""
         hint = "" if layout.format else " (raw files need --dtype)"
@@ -134,7 +137,9 @@ def _judge(matches: dict[str, Match], arguments: argparse.Namespace) -> list[dic
     with progress({name: got.size if got and want else 0 for name, (got, want) in matches.items()}) as begin:
         for name in matches:
             begin(name)
-            results.append(next(judged))
+            result = next(judged)
+            message = result["message"].replace("use assert_ulp or assert_close", "give --ulp or --rtol")
+            results.append(result | {"message": message})
     return results
 
 

@@ -1,11 +1,14 @@
 import io
 import json
+import pickle
 import sys
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 from pytest_hwparity.cli import main
 from pytest_hwparity.files.safetensors import encode
@@ -165,6 +168,10 @@ def test_a_match_that_proves_little_says_so(compare):
             "4,032 elements, but e.npy has shape (64, 64)",
         ),
         ({"a.bin": X, "e.npy": X}, "a.bin e.npy --dtype float17", "--dtype: float17 is not a supported"),
+        ({"a.npy": X, "e.npy": X}, "a.npy e.npy --dtype bfloat16", "they hold float16; leave it out"),
+        ({"a.npy": X.view("i2"), "e.npy": X.view("i2")}, "a.npy e.npy --dtype f16", "nothing but uint16"),
+        ({"a.npz": {"x": X.view("u2"), "y": X}}, "a.npz a.npz --dtype bfloat16", "applies to no file"),
+        ({"a.npy": X, "e.npy": X}, "a.npy e.npy --shape 32,128", "has shape (64, 64); leave it out"),
         ({"a/x.npy": X, "a/y.pkl": b"", "e/x.npy": X}, "a e", "pickle"),
         ({"a/x/y.npy": X, "a/x.npz": {"y": X}, "e/x.npy": X[:0], "e/z.npy": X}, "a e", 'both named "x/y"'),
         ({"a/x.npy": X, "a/x.bin": X, "a/x.npy.bin": X}, "a a --dtype f16", "repeated suffix"),
@@ -222,3 +229,58 @@ def test_files_larger_than_the_memory_allowed(compare):
     finally:
         tracemalloc.stop()
     assert code == 1 and "worst at (1234, 567)" in text
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_bit_patterns_are_read_as_the_format_named(compare, order):
+    def bits(values):
+        return values.astype(bfloat16).view("u2").astype(f"{order}u2")
+
+    write({"far.npy": bits(X * 1.3), "near.npy": bits(X * 1.002), "e.npy": bits(X)})
+    code, text = compare("far.npy e.npy --dtype bfloat16 --rtol 0.01")
+    assert code == 1 and "read as the bits of bfloat16" in text
+    assert compare("near.npy e.npy --dtype bfloat16 --rtol 0.01")[0] == 0
+
+
+def test_a_layout_that_agrees_with_the_files_is_accepted(compare):
+    write({"a.npy": X, "e.safetensors": {"y": X}})
+    assert compare("a.npy e.safetensors --dtype float16 --shape=-1,64")[0] == 0
+
+
+def test_integers_beside_raw_files_stay_integers_and_the_note_says_so(compare):
+    write({"a/x.bin": X, "e/x.bin": X, "a/ids.npy": np.uint16([1, 2]), "e/ids.npy": np.uint16([1, 3])})
+    code, text = compare("a e --dtype float16 --atol 0.01")
+    assert code == 1 and "compared as integers, not as the bits of float16: a/ids.npy" in text
+
+
+def zipped_pickle():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("a/data.pkl", pickle.dumps(X))
+    return file.getvalue()
+
+
+NOT_RAW = {
+    "torch": (zipped_pickle(), "is a zip archive"),
+    "old torch": (pickle.dumps(0x1950A86A20F9469CFC6C, 2) + bytes(9), "is a pickle"),
+    "pickle": (pickle.dumps(X), "is a pickle"),
+    "text": (b"1.5 -2e-3 nan 4\n" * 9, "looks like text"),
+    "UTF-16 text": ("1.5,2.25\r\n".encode("utf-16"), "looks like text"),
+    "short": (X.tobytes()[:-4], "truncated"),
+}
+
+
+@pytest.mark.parametrize("shape", ["", "--shape 64,64"])
+@pytest.mark.parametrize("kind", NOT_RAW)
+def test_a_raw_file_that_does_not_fit_is_called_what_it_is(compare, kind, shape):
+    content, cause = NOT_RAW[kind]
+    write({"a.bin": content, "e.npy": X})
+    code, text = compare(f"a.bin e.npy --dtype float32 {shape}")
+    assert code == 2 and cause in text
+    assert ("truncated" in text) == (kind == "short")
+
+
+@pytest.mark.parametrize("output", ["", "--json"])
+def test_two_formats_get_a_remedy_for_the_command_line(compare, output):
+    write({"a.npy": X, "e.npy": X.astype(np.float32)})
+    code, text = compare(f"a.npy e.npy {output}")
+    assert code == 1 and "give --ulp or --rtol" in text and "assert_ulp" not in text
