@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import string
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,9 +20,11 @@ from pytest_hwparity.numerics.formats import Array, format_of
 # Almost any arithmetic overflows on "full-range", in the reference too, so it has to be asked for.
 DEFAULT_RECIPES = tuple(name for name in RECIPES if name != "full-range")
 
-_AIMS = st.sampled_from(list(AIMS))
-_ONE_IN_FOUR = st.sampled_from([False, False, False, True])
-_SEEDS = st.integers(0, 2**16 - 1)  # few bits: each step of shrinking a seed is a call to the device
+# Hypothesis spends most examples copying one draw over another of its kind, which repeats a shape or
+# makes a side 1. So the aims are one string, the contents are bytes, and the lengths are of two kinds.
+_AIM_BY_LETTER = dict(zip(string.ascii_lowercase, AIMS, strict=False))
+# One byte picks the recipe and two the seed: each step of shrinking them is a call to the device.
+_CONTENTS = st.binary(min_size=3, max_size=3)
 
 
 def shapes(
@@ -62,19 +65,22 @@ def _shapes(
     if rank >= 2 and max_side**2 * max(min_side, 1) ** (rank - 2) > max_elements and draw(st.booleans()):
         axes[:2] = axes[1], axes[0]
 
-    lengths, sides = [0] * rank, [min_side] * rank
+    lengths = [min_side] * rank
     for axis in axes:
-        others = math.prod(max(side, 1) for other, side in enumerate(sides) if other != axis)
-        aim = draw(_AIMS)
-        lengths[axis] = draw(st.integers(min_side, min(max_side, max_elements // others)))
-        sides[axis] = aimed(lengths[axis], aim, tile, min_side)
+        others = math.prod(max(side, 1) for other, side in enumerate(lengths) if other != axis)
+        longest = min(max_side, max_elements // others)
+        lengths[axis] = draw(
+            st.sampled_from(range(min_side, longest + 1)) if axis % 2 else st.integers(min_side, longest)
+        )
+    letters = draw(st.text("".join(_AIM_BY_LETTER), min_size=rank, max_size=rank))
+    sides = [aimed(n, _AIM_BY_LETTER[aim], tile, min_side) for n, aim in zip(lengths, letters, strict=True)]
 
     family = equal_volumes(rank, min_side, max_side, tile, max_elements)
-    if len(family) > 1 and draw(_ONE_IN_FOUR):
+    if len(family) > 1 and draw(st.booleans()) and sum(lengths) % 4 == 0:
         # Like an aim, this only ever lowers the lengths.
         fitting = [shape for shape in family if all(map(int.__le__, shape, lengths))]
         if fitting:
-            return fitting[sum(lengths) % len(fitting)]
+            return fitting[sum(lengths) // 4 % len(fitting)]
     return tuple(sides)
 
 
@@ -103,7 +109,7 @@ def tensors(
         raise InvalidArgument(str(error)) from None
     if isinstance(recipes, set | frozenset):
         names.sort(key=list(RECIPES).index)  # a set's order differs between processes
-    return _tensors(shape_strategy, fmt.name, st.sampled_from(names), specials)
+    return _tensors(shape_strategy, fmt.name, names, specials)
 
 
 @st.composite
@@ -111,10 +117,11 @@ def _tensors(
     draw: st.DrawFn,
     shapes: st.SearchStrategy[Any],
     dtype: str,
-    recipes: st.SearchStrategy[str],
+    recipes: list[str],
     specials: bool,
 ) -> Array:
-    shape, recipe, seed = as_shape(draw(shapes)), draw(recipes), draw(_SEEDS)
+    shape, contents = as_shape(draw(shapes)), draw(_CONTENTS)
+    recipe, seed = recipes[contents[0] % len(recipes)], int.from_bytes(contents[1:], "big")
     options = f"recipe={recipe!r}" + (", specials=True" if specials else "")
     note(f"tensor: sample(np.random.default_rng({seed}), {shape}, {dtype!r}, {options})")
     return sample(np.random.default_rng(seed), shape, dtype, recipe=recipe, specials=specials)

@@ -20,8 +20,8 @@ QUICK = settings(
 )
 
 
-def run(strategy, check, count=100):
-    @seed(0)
+def run(strategy, check, count=100, start=0):
+    @seed(start)
     @settings(QUICK, max_examples=count)
     @given(strategy)
     def test(value):
@@ -74,6 +74,14 @@ def test_shapes_keep_to_their_bounds(options, ranks):
     assert max(map(math.prod, drawn)) <= options.get("max_elements", 2**16)
 
 
+@pytest.mark.parametrize("start", range(3))
+def test_a_hundred_tensors_spread_over_many_shapes(start):
+    drawn = Counter()
+    run(tensors(shapes()), lambda tensor: drawn.update([tensor.shape]), start=start)
+    assert len(drawn) >= 60
+    assert 1 <= drawn[1, 1] <= 8
+
+
 def test_a_tight_cap_allows_both_tall_and_wide_shapes():
     drawn = examples(shapes(max_side=50_000))
     assert all(any(shape[axis] > 5000 for shape in drawn) for axis in (0, 1))
@@ -92,6 +100,10 @@ def test_shapes_shrink_to_the_exact_boundary(fails, boundary):
     with stable_draws():
         for start in range(3):
             assert find(shapes(), lambda s: fails(*s), settings=QUICK, random=Random(start)) == boundary
+        assert (
+            find(tensors(shapes()), lambda x: fails(*x.shape), settings=QUICK, random=Random(0)).shape
+            == boundary
+        )
 
 
 @pytest.mark.parametrize("name", ["float32", "bfloat16", "float8_e4m3fn"])
