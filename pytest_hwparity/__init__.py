@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from pytest_hwparity.numerics.errors import ParityError as ParityError
     from pytest_hwparity.numerics.errors import WeakCheckWarning as WeakCheckWarning
     from pytest_hwparity.plugin.hardware import Hardware as Hardware
+    from pytest_hwparity.plugin.operators import operator_suite as operator_suite
 
 _NAMES_BY_MODULE = {
     "checks.contract": "check_device",
@@ -38,6 +39,7 @@ _NAMES_BY_MODULE = {
     "numerics.comparison": "Comparison",
     "numerics.errors": "ParityError WeakCheckWarning",
     "plugin.hardware": "Hardware",
+    "plugin.operators": "operator_suite",
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 

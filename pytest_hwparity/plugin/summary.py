@@ -55,6 +55,8 @@ class Summary:
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal and record["kind"] != "absent":
             for line in self._announce(record["device"], record["headline"]):
+                if self._config.get_terminal_writer().width_of_current_line:
+                    terminal.line("")
                 terminal.write_line(line)
         outcome = self._results.get(report.nodeid, ("", record))[0]
         if report.failed:
