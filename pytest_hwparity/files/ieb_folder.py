@@ -156,6 +156,12 @@ def _narrowed(file: IebFile, fit: dict[bool, set[str]], version: str | None) -> 
         named = [table for table in tables_of(version, output=output) if table in file.formats]
         if named:
             tables = [table for table in named if table in tables][:1] or named[:1]
+        elif len({file.formats[table] for table in tables}) > 1:
+            either = _either(file, list(dict.fromkeys(file.formats[table] for table in tables)))
+            raise BadFile(
+                f"{either}, and {version.strip()} did not write it; check --ov-version, which in "
+                "dump-check can name one release for each side"
+            )
     formats = tuple(dict.fromkeys(file.formats[table] for table in tables))
 
     def load() -> Array:

@@ -24,6 +24,7 @@ _SUMMARIES = {
     "fusion": "mismatch: fusion fault at {first}, which is right when tapped and wrong when fused",
     "accumulated": "mismatch: no layer is wrong alone; the error first grows too large at {first}",
     "shape": "mismatch: {first} is the first layer whose shape or type is not the reference's",
+    "outputs": "mismatch: the two sides do not have the same outputs; those that both have match",
     "crash": "mismatch: OpenVINO crashed or hung on the untapped model",
     None: "mismatch: no layer could be blamed",
 }

@@ -41,10 +41,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--rtol", "R", "abs(actual - expected) <= atol + rtol * abs(expected)"),
         ("--atol", "A", "if only one of the two is given, the other has the format's default"),
     ):
-        limits.add_argument(flag, type=_limit, metavar=metavar, help=about)
+        limits.add_argument(flag, type=limit, metavar=metavar, help=about)
 
 
-def _limit(text: str) -> float:
+def limit(text: str) -> float:
     try:
         if 0 <= float(text) < math.inf:
             return float(text)
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     from pytest_hwparity.report.page import write_page
 
     if arguments.html:
-        _make_way_for_page(arguments.html)
+        make_way_for_page(arguments.html)
     matches, notes = _find_tensors(arguments)
     notes += settle_dumps(matches, _assertions(arguments))
     results = _judge(matches, arguments)
@@ -90,7 +90,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if wrong else 0
 
 
-def _make_way_for_page(path: Path) -> None:
+def make_way_for_page(path: Path) -> None:
     """An earlier page goes now, so that it cannot be taken for the result of a run that exits early."""
     from pytest_hwparity.report.extras import require_extra
     from pytest_hwparity.report.page import is_our_page
@@ -157,3 +157,7 @@ def _assertions(given: argparse.Namespace) -> list[Assertion]:
     if given.rtol is not None or given.atol is not None:
         chosen.append(partial(assert_close, rtol=given.rtol, atol=given.atol))
     return chosen or [assert_bitwise]
+
+
+# The names that device_tasks.py and ops.py import.
+_limit, _make_way_for_page = limit, make_way_for_page

@@ -135,6 +135,12 @@ def _pairs(first: Path, second: Path, versions: str | None) -> list[DumpPair]:
     if not any(got.size or want.size for got, want in common):
         problem = "every tensor is empty" if common else "the folders have no layer name in common"
         raise ValueError(f"nothing to compare: {problem}")
+    if len(common) < len(pairs) and all(
+        got.name.startswith("Input_") and not got.is_output for got, _ in common
+    ):
+        raise ValueError(
+            "nothing to compare: the folders have no layer name in common but the model's inputs"
+        )
     return pairs
 
 

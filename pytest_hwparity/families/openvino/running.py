@@ -17,6 +17,8 @@ from pytest_hwparity.families.openvino.tensors import new_tensor
 from pytest_hwparity.numerics.convert import to_numpy
 from pytest_hwparity.numerics.formats import Array
 
+_FLOATS = ("f32", "f16", "bf16")
+
 
 def read_model(core: Any, model: Any, steps: Steps) -> Any:
     if isinstance(model, ov.Model):
@@ -60,8 +62,10 @@ class Target:
         precision = model.precision
         if precision in ("dynamic", "undefined"):  # each layer keeps the model's own type
             types = {port.element_type.get_type_name() for port in model.compiled.outputs}
-            floats = (name for name in ("f32", "f16", "bf16") if name in types)
-            precision = next(floats, "the model's own types")
+            floats = [name for name in _FLOATS if name in types]
+            # An output may only be cast to its type, after layers that ran in another.
+            ran = [name for name in (*floats, *_FLOATS) if floats and name in precisions]
+            precision = (*ran, *floats, "the model's own types")[0]
         return {
             "asked": str(self),
             "device": ", ".join(devices),

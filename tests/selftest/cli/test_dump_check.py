@@ -7,7 +7,7 @@ from pytest_hwparity.cli import main
 from pytest_hwparity.files.ieb import write_ieb
 from tests.selftest.report.test_browser import browser, visit  # noqa: F401
 
-LAYER, OUTPUT = "#1_Add_a_out0", "#999900_y"
+INPUT, LAYER, OUTPUT = "#0_Input_x_out0", "#1_Add_a_out0", "#999900_y"
 ONE = np.float32([1])
 
 
@@ -33,6 +33,8 @@ def check(tmp_path, monkeypatch, capsys):
         ({LAYER: ONE}, {LAYER: ONE * 1000}, 1, "largest error in float32: 999\n"),
         ({}, {}, 2, "no .ieb files in a or b"),
         ({LAYER: ONE}, {"#1_Add_b_out0": ONE}, 2, "no layer name in common"),
+        ({INPUT: ONE, LAYER: ONE}, {INPUT: ONE, "#1_Add_b_out0": -ONE}, 2, "but the model's inputs"),
+        ({INPUT: ONE, LAYER: ONE}, {INPUT: ONE}, 2, "but the model's inputs"),
         ({LAYER: ONE[:0]}, {LAYER: ONE[:0]}, 2, "every tensor is empty"),
         (
             {LAYER: ONE},
@@ -101,6 +103,11 @@ def test_the_version_is_asked_for_only_where_it_decides(check, command, remedy):
     assert [against(30000)[0], against(2**30)[0], against(30002, *remedy)[0]] == [0, 1, 1]
     code, text = against(30002)
     assert code == 2 and "float32 or int32" in text and remedy[0] in text
+
+
+def test_a_version_that_cannot_have_written_the_file_is_named(check):
+    code, text = check({LAYER: ONE}, {LAYER: ONE}, "--ov-version", "2026.1", tables="AA")
+    assert code == 2 and "2026.1 did not write it" in text
 
 
 def test_each_folder_has_its_own_table(check):

@@ -75,7 +75,9 @@ def blame(job: Job, target: Target, steps: Steps) -> tuple[dict[str, Any], Verdi
         report["notes"].append(
             "both sides are one model in one configuration: this shows only that it repeats"
         )
-    if not verdict.passed:
+    if not verdict.passed and verdict.errors.keys().isdisjoint(verdict.expected):
+        report["fault"] = "outputs"
+    elif not verdict.passed:
         try:
             _investigate(case, verdict, report)
         except StepFailed as failure:

@@ -34,6 +34,8 @@ class DumpReference(Reference):
             [output_name(names_of(port)).split("~") for port in graph.model.outputs],
             [dump.name.split("~") for dump in saved],
         )
+        if len(saved) > len(graph.outputs):
+            self.spare_outputs = [dump.name for i, dump in enumerate(saved) if i not in pairs.values()]
         self._outputs = {i: self._dumps[port] for i, port in enumerate(graph.outputs) if port in self._dumps}
         self._outputs |= {ours: saved[theirs] for ours, theirs in pairs.items()}
         self._dumps = {graph.outputs[index]: dump for index, dump in self._outputs.items()} | self._dumps
@@ -48,7 +50,18 @@ class DumpReference(Reference):
         for dump in dumps:
             if found := re.fullmatch(r"[^_]*_(.*?)(?:_iter[01])?(_out\d+)", dump.name):
                 theirs.append((fused.get(found[1], found[1]) + found[2], dump))
-        return pair_in_order(ours, theirs)
+        return (self._match_operands(dumps) if is_ours(folder) else {}) | pair_in_order(ours, theirs)
+
+    def _match_operands(self, dumps: list[Dump]) -> dict[Port, Dump]:
+        """`-p IN` keeps a layer's value only as an input of its readers."""
+        graph, layers = self.graph, set(self.graph.layers)
+        readers = [
+            (file_name(graph, (index, slot), "in"), source)
+            for index in sorted({index for index, _ in layers})
+            for slot, source in enumerate(graph.sources[index])
+            if source in layers
+        ]
+        return pair_in_order(readers, ((dump.name, dump) for dump in dumps))
 
     def _last_fused(self, folder: Path) -> dict[str, str]:
         """The plugin names a fused node after its first layer, but dumps what the last one gives."""

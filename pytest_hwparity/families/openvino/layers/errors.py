@@ -15,6 +15,8 @@ _DEFAULTS = {"f32": (1e-4, 1e-4), "f16": (1e-2, 3e-3), "bf16": (5e-2, 2e-2)}
 _PRECISIONS = {"float16": "f16", "bfloat16": "bf16"}
 #: Attention masks hold values near the largest float. As a peak, they would hide every other error.
 _SENTINEL = 1e30
+#: So would masks of -10000 or -1e9. They are told from data by the gap between them and all other values.
+_MASK_BELOW, _MASK_GAP = -9e3, 100
 _BLOCK = 1 << 16
 
 
@@ -35,11 +37,20 @@ def is_float(array: Array) -> bool:
 
 
 def peak_of(array: Array) -> float:
-    peak = 0.0
-    for size in map(np.abs, _blocks(array)):
-        largest = size.max()
-        peak = max(peak, float(largest if largest < _SENTINEL else size[size < _SENTINEL].max(initial=0)))
-    return peak
+    """The largest magnitude, masks aside."""
+    peak, low_peak, low_least = 0.0, 0.0, math.inf
+    for block in _blocks(array):
+        size = np.abs(block)
+        if (largest := float(size.max())) < -_MASK_BELOW:
+            peak = max(peak, largest)
+            continue
+        counted, low = size < _SENTINEL, block < _MASK_BELOW
+        peak = max(peak, float(size[counted & ~low].max(initial=0)))
+        lows = size[counted & low]
+        low_peak = max(low_peak, float(lows.max(initial=0)))
+        low_least = min(low_least, float(lows.min(initial=math.inf)))
+    masked = is_float(array) and low_least > _MASK_GAP * peak
+    return peak if masked else max(peak, low_peak)
 
 
 def _blocks(array: Array) -> Iterator[Array]:

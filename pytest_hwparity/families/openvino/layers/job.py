@@ -36,6 +36,13 @@ class Job:
     draw: bool = False
 
     def __post_init__(self) -> None:
+        if self.reference is None or self.reference == "":
+            raise ValueError("give a reference: a device, a model, onnxruntime or a folder of dumps")
+        if not isinstance(self.shapes, Mapping):
+            raise ValueError(
+                f'give shapes by input name, as in {{"x": (1, 128)}}, or {{"": (1, 128)}} for every dynamic '
+                f"input, not {self.shapes!r:.40}"
+            )
         for name in ("tolerance", "rtol", "atol", "memory", "seed"):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):

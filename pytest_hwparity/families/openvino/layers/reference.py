@@ -29,6 +29,8 @@ class Reference(ABC):
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.notes: list[str] = []
+        #: Its outputs that the model lacks.
+        self.spare_outputs: list[str] = []
 
     def feeds(self, job: Job) -> list[Array]:
         return feeds_for(self.graph.model, job.inputs, job.shapes, suited(job.seed))
@@ -56,8 +58,7 @@ class Reference(ABC):
 
     def _pair_outputs(self, theirs: Sequence[Collection[str]]) -> dict[int, int]:
         pairs = pair_ends(_names(self.graph.model.outputs), theirs)
-        if spare := [min(names) for index, names in enumerate(theirs) if index not in pairs.values()]:
-            self.notes.append(f"only the reference has the outputs {spare}; they were not compared")
+        self.spare_outputs = [min(names) for index, names in enumerate(theirs) if index not in pairs.values()]
         return pairs
 
 

@@ -17,7 +17,7 @@ from pytest_hwparity.numerics.pair import json_number
 
 
 class Verdict:
-    """`outputs` has a result for each of the model's outputs, and `errors` those of the wrong ones."""
+    """`outputs` has a result for each output of either side, and `errors` those of the wrong ones."""
 
     def __init__(self, case: Case) -> None:
         job, model = case.job, case.graph.model
@@ -36,7 +36,11 @@ class Verdict:
         self.errors: dict[int, float] = {}
         self.weaknesses: list[str] = []
         self.outputs = [self._judge(case, index) for index in range(len(self.names))]
-        self.passed = not self.errors
+        self.outputs += [
+            {"name": name, "passed": False, "error": None, "message": "the model lacks it"}
+            for name in case.reference.spare_outputs
+        ]
+        self.passed = all(output["passed"] for output in self.outputs)
         if self.passed:
             self._refuse_hollow_pass(sides)
 

@@ -94,13 +94,55 @@ def test_a_nan_is_blamed_on_the_layer_that_makes_it(blame):
     assert (report["blamed"], report["layers"][0]["local"]) == (["root"], "inf")
 
 
-def test_a_mask_of_huge_values_hides_no_error(blame):
-    mask = np.where(np.arange(16) < 12, 0, np.finfo(np.float32).min).astype(np.float32)
+@pytest.mark.parametrize("fill", [np.finfo(np.float32).min, -1e9, -1e4])
+def test_a_mask_of_huge_values_hides_no_error(blame, fill):
+    mask = np.where(np.arange(16) < 12, 0, fill).astype(np.float32)
     bad, good = (
         single(lambda x, m=m: ops.softmax(ops.add(x, m, name="mask"), 1))
-        for m in (mask + np.eye(16, dtype="f4")[0], mask)
+        for m in (mask + np.eye(16, dtype="f4")[0] / 2, mask)
     )
     assert blame(bad, good)["blamed"] == ["mask"]
+    bad, good = (
+        single(lambda x, n=n: ops.add(ops.multiply(x, np.float32(n), name="gain"), mask)) for n in (1.1, 1)
+    )
+    assert blame(bad, good)["blamed"] == ["gain"]
+
+
+def test_large_negative_data_is_no_mask(cpu):
+    shifted, plain = (single(lambda x, n=n: ops.add(x, np.float32(n))) for n in (5, 0))
+    assert cpu.check_layers(shifted, reference=plain, inputs=np.linspace(-1e5, 0, 64).reshape(4, 16))[
+        "passed"
+    ]
+
+
+def test_an_output_on_one_side_only_is_a_mismatch(blame):
+    one, two = single(ops.sin), single(ops.sin)
+    one.output(0).set_names({"y"})
+    two.output(0).set_names({"y"})
+    extra = ops.cos(two.get_parameters()[0])
+    extra.output(0).set_names({"z"})
+    two.add_results([ops.result(extra)])
+    for sides, message in ((one, two), "the model lacks it"), ((two, one), "the reference lacks it"):
+        report = blame(*sides)
+        assert (report["fault"], report["blamed"]) == ("outputs", [])
+        assert (report["outputs"][1]["name"], report["outputs"][1]["message"]) == ("z", message)
+
+
+def test_an_output_cast_to_float16_is_not_taken_for_an_ignored_hint(cpu):
+    try:
+        report = cpu.check_layers(single(lambda x: ops.convert(ops.sin(x), "f16")), reference="CPU")
+    except DeviceUnavailable as refusal:
+        pytest.fail(str(refusal))
+    assert report["tested"]["precision"] == "f32"
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"reference": None}, "give a reference"), ({"reference": "CPU", "shapes": (4, 16)}, "by input name")],
+)
+def test_misshapen_keywords_are_explained(cpu, options, words):
+    with pytest.raises(ValueError, match=words):
+        cpu.check_layers(perceptron(), **options)
 
 
 def test_integers_are_exact_whatever_the_tolerance(blame):

@@ -63,6 +63,19 @@ def test_dumps_are_a_reference_and_bring_their_inputs(cpu, dump, tmp_path):
     assert caught.value.report["layers"][0]["includes"] == ["tanh0"]
 
 
+def test_a_dump_of_input_ports_names_the_same_layer(cpu, dump):
+    with pytest.raises(ParityError, match="8 compared, 0 unmatched") as caught:
+        cpu.check_layers(perceptron({"dense1": 1.01}), reference=dump(perceptron(), "IN"))
+    assert caught.value.blamed == ["dense1"]
+
+
+def test_a_dumped_output_that_the_model_lacks_is_a_mismatch(cpu, dump):
+    folder = dump(perceptron())
+    write_ieb(folder / "#999901_z.ieb", np.ones(2, np.float32))
+    with pytest.raises(ParityError, match='output "z": the model lacks it'):
+        cpu.check_layers(perceptron(), reference=folder)
+
+
 def convolutions(gain):
     x = first = ops.parameter([1, 4, 8, 8], np.float32, name="x")
     for layer in range(3):
