@@ -29,6 +29,10 @@ _PARAMETERS = (
     "dispatch_core_config",
 )
 _TIMEOUT = "device timeout, potential hang detected"
+_FREED = (
+    "this ttnn.Tensor has been deallocated; a kernel under `hw.check` must not free its inputs, "
+    "even `inplace` ones, or its outputs"
+)
 
 
 class ProgramCacheWarning(UserWarning):
@@ -49,6 +53,9 @@ class TenstorrentDevice(Device):
             self.ttnn = import_module("ttnn")
         except ImportError as error:
             raise DeviceUnavailable(f"ttnn failed to import: {error}") from error
+        from pytest_hwparity.families.tenstorrent.leftovers import L1Leftovers
+
+        self._leftovers = L1Leftovers()
         # ttnn numbers the visible cards from 0. In a supervised child, only one is.
         device_id = [visible.card for visible in self.discover()].index(info.card)
         self.handle = self.ttnn.open_device(device_id=device_id, **parameters)
@@ -123,30 +130,43 @@ class TenstorrentDevice(Device):
         host = tensors.host_tensor(
             array, tensors.data_type(dtype, array), tensors.layout_of(layout), pad_value
         )
+        tensors.require_values_survive(array, host.dtype, pad_value)
         tensor = self.ttnn.to_device(host, self.handle, memory_config=tensors.memory_of(memory_config))
         if pad_value != 0:
             self._pad_values[tensor.tensor_id] = pad_value
         return tensor
 
+    def download(self, tensor: Any) -> Array:
+        __tracebackhide__ = True
+        if isinstance(tensor, self.ttnn.Tensor) and not tensor.is_allocated():
+            raise TypeError(_FREED)
+        return super().download(tensor)
+
     def write(self, tensor: Any, array: Array) -> None:
         from pytest_hwparity.families.tenstorrent import tensors
+        from pytest_hwparity.numerics.convert import to_numpy
 
         __tracebackhide__ = True
         if not isinstance(tensor, self.ttnn.Tensor) or tensor.storage_type() != self.ttnn.StorageType.DEVICE:
             raise TypeError("this tensor is not on the device; make the kernel return ttnn device tensors")
         if not tensor.is_allocated():
-            raise TypeError(
-                "this ttnn.Tensor has been deallocated; a kernel under test must not free its inputs"
+            raise TypeError(_FREED)
+        array = to_numpy(array)
+        if array.shape != tuple(tensor.shape):
+            raise ValueError(
+                f"cannot write values of shape {array.shape} to a tensor of shape {tuple(tensor.shape)}"
             )
         pad_value = self._pad_values.get(tensor.tensor_id, 0.0)
         host = tensors.host_tensor(array, tensor.dtype, tensor.layout, pad_value)
         self.ttnn.copy_host_to_device_tensor(host, tensor)
+        self._leftovers.note(tensor)
 
     def cached_programs(self) -> int:
         return int(self.handle.num_program_cache_entries())
 
     @contextmanager
     def repeating_call(self) -> Iterator[None]:
+        self._leftovers.soil(self.handle)
         before = self.cached_programs()
         yield
         if (after := self.cached_programs()) > before:
@@ -174,6 +194,7 @@ class TenstorrentDevice(Device):
                 self._trace.release()
         finally:
             # ttnn reports any of its objects that outlives the interpreter as a leak.
+            self._leftovers.forget()
             handle, self.handle, self._trace = self.handle, None, None
             if handle is not None:
                 self.ttnn.close_device(handle)

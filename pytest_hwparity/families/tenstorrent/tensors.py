@@ -12,7 +12,9 @@ from pytest_hwparity.numerics.formats import Array, format_of
 
 _INTEGERS = ("int32", "uint32", "uint16", "uint8", "int8")
 _PLAIN = ("float32", "bfloat16", *_INTEGERS)
-_BLOCK_FLOATS = ("bfloat8_b", "bfloat4_b")
+#: The bits of each value's magnitude, under an exponent that `_BLOCK` values of a row share.
+_BLOCK_FLOATS = {"bfloat8_b": 7, "bfloat4_b": 3}
+_BLOCK = 16
 
 
 def data_type(dtype: Any, array: Array) -> Any:
@@ -22,6 +24,8 @@ def data_type(dtype: Any, array: Array) -> Any:
             f"ttnn has no {array.dtype.name}; convert the array to one of {', '.join(_PLAIN)}, "
             "or upload it with a dtype"
         )
+    if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
+        dtype = np.dtype(dtype).name
     return _choose("dtype", array.dtype.name if dtype is None else dtype, _data_types())
 
 
@@ -46,14 +50,29 @@ def host_tensor(array: Array, dtype: Any, layout: Any, pad_value: float) -> Any:
     )
 
 
+def require_values_survive(array: Array, dtype: Any, pad_value: float) -> None:
+    """Padding that erases the data would let a kernel and its baseline agree on zeros."""
+    name = _name_of(dtype)
+    if pad_value == 0 or name not in _BLOCK_FLOATS or np.atleast_1d(array).shape[-1] % _BLOCK == 0:
+        return
+    sizes = np.abs(_staged(array, name))
+    peak = float(sizes.max(initial=0, where=np.isfinite(sizes)))
+    if 0 < peak * 2 ** _BLOCK_FLOATS[name] <= abs(pad_value):
+        raise ValueError(_erased_by(name, pad_value) + f", which is at most {peak:g}")
+
+
+def _erased_by(name: str, pad_value: float) -> str:
+    return (
+        f"{name} shares one exponent among {_BLOCK} values, so padding of {pad_value} would turn its "
+        "neighbours into zeros; pad with a value of the data's own size"
+    )
+
+
 def _require_paddable(name: str, layout: Any, pad_value: float) -> None:
     if layout != ttnn.TILE_LAYOUT:
         raise ValueError("only tiles have padding; leave out `pad_value` or `layout`")
     if name in _BLOCK_FLOATS and not math.isfinite(pad_value):
-        raise ValueError(
-            f"{name} shares one exponent among 16 values, so padding of {pad_value} would turn its "
-            "neighbours into zeros; pad with a value of the data's own size"
-        )
+        raise ValueError(_erased_by(name, pad_value))
     if name in _INTEGERS and not (
         pad_value % 1 == 0 and np.iinfo(name).min <= pad_value <= np.iinfo(name).max
     ):

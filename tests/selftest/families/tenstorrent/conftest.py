@@ -41,7 +41,7 @@ def double(monkeypatch):
     """The strict double in ttnn's place, with no trace left in the modules that import ttnn."""
 
     def forget():
-        for name in ("tensors", "trace"):
+        for name in ("leftovers", "tensors", "trace"):
             sys.modules.pop(f"{tenstorrent.__name__}.{name}", None)
             vars(tenstorrent).pop(name, None)
 

@@ -23,6 +23,7 @@ DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG = map(MemoryConfig, BufferType)
 
 TIMEOUT = "TIMEOUT: device timeout, potential hang detected, the device is unrecoverable"
 
+_L1_ADDRESSES = range(-1, -7, -1)
 _tensor_ids = itertools.count()
 _ttnn = SimpleNamespace(launched=0, get_device_operation_id=lambda: _ttnn.launched)
 
@@ -105,17 +106,20 @@ def get_memory_view(device, buffer_type):
     )
 
 
-def _allocate(like, device):
+def _allocate(like, device, memory_config=DRAM_MEMORY_CONFIG):
     tensor = Tensor(tensor=np.zeros_like(like._values), data_type=like.dtype, layout=like.layout)
-    tensor._address = next(address for address in itertools.count() if address not in device.in_use)
+    addresses = itertools.count() if memory_config == DRAM_MEMORY_CONFIG else _L1_ADDRESSES
+    tensor._address = next((address for address in addresses if address not in device.in_use), None)
+    if tensor._address is None:
+        raise RuntimeError("Out of Memory: Not enough space to allocate")
+    tensor.memory_config = lambda: memory_config
     tensor._device = device
     device.in_use.add(tensor._address)
     return tensor
 
 
 def to_device(host, device, *, memory_config):
-    tensor = _allocate(host, device)
-    tensor.memory_config = lambda: memory_config
+    tensor = _allocate(host, device, memory_config)
     copy_host_to_device_tensor(host, tensor)
     return tensor
 

@@ -37,12 +37,41 @@ def test_options_are_names_or_ttnns_own_objects(device, double):
         (ONES, {"dtype": "bfloat8_b", "layout": "row_major"}, "only in tiles"),
         (ONES, {"pad_value": np.nan, "layout": "row_major"}, "only tiles have padding"),
         (ONES, {"pad_value": np.nan, "dtype": "bfloat4_b"}, "shares one exponent"),
+        (ONES, {"pad_value": -1e30, "dtype": "bfloat8_b"}, "into zeros.*at most 1$"),
+        (ONES, {"pad_value": 8, "dtype": "bfloat4_b"}, "into zeros"),
+        (ONES, {"dtype": np.float64}, "'float64' is unknown"),
         (ONES, {"pad_value": np.nan, "dtype": "int32"}, "cannot hold a pad_value of nan"),
     ],
 )
 def test_an_upload_that_would_change_the_values_is_refused(device, array, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         device.upload(array, **options)
+
+
+@pytest.mark.parametrize(("array", "pad_value"), [(ONES, 4), (ONES * 0, 4), (np.ones((2, 16)), 1e30)])
+def test_block_float_padding_that_spares_the_values_is_taken(device, array, pad_value):
+    assert device.upload(array, dtype="bfloat8_b", pad_value=pad_value).pad_value == pad_value
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.dtype("int32")])
+def test_a_numpy_type_is_a_dtype(device, double, dtype):
+    assert device.upload(ONES, dtype=dtype).dtype is double.int32
+
+
+def test_a_write_takes_any_tensor_of_the_same_shape(device):
+    tensor = device.upload(ONES)
+    device.write(tensor, device.upload(ONES * 2))
+    assert (device.download(tensor) == 2).all()
+    with pytest.raises(ValueError, match=r"shape \(3, 2\) to a tensor of shape \(2, 3\)"):
+        device.write(tensor, ONES.T)
+
+
+def test_a_freed_tensor_is_explained(device):
+    tensor = device.upload(ONES)
+    tensor.is_allocated = lambda: False
+    for use in (device.download, lambda freed: device.write(freed, ONES)):
+        with pytest.raises(TypeError, match="must not free its inputs, even `inplace` ones"):
+            use(tensor)
 
 
 def test_a_host_tensor_is_no_output(device):
@@ -94,6 +123,25 @@ class TestInASuite:
                 assert [x.pad_value for x in seen] == [-7] * 6
         """)
         suite.run().assert_outcomes(passed=1)
+
+    @pytest.mark.parametrize("memory", ["dram", "l1"])
+    def test_an_answer_left_in_free_memory_does_not_pass(self, suite, memory):
+        suite.write(f"""
+            @pytest.mark.tenstorrent
+            @pytest.mark.parametrize("writes", [True, False])
+            def test_it(hw, writes):
+                x = np.ones((2, 3), np.float32)
+                def kernel(tensor):
+                    if writes:
+                        return hw.upload(x + x, memory_config={memory!r})
+                    return hw.ttnn._allocate(tensor, hw.handle, tensor.memory_config())
+                hw.upload([x + x] * 6, memory_config={memory!r})
+                options = {{0: {{"memory_config": {memory!r}}}}}
+                hw.check(kernel, inputs=lambda rng: (x,), reference=double, upload=options, trace=False)
+        """)
+        result = suite.run()
+        result.assert_outcomes(passed=1, failed=1)
+        result.stdout.fnmatch_lines(["*test_it?False?*", "*its own first call at stage eager-2*"])
 
     def test_a_cache_that_grows_on_the_second_call_is_reported(self, suite):
         suite.write("""
