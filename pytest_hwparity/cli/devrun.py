@@ -24,6 +24,7 @@ from pytest_hwparity.guard.lock_files import MACHINE
 from pytest_hwparity.guard.locks import DeviceLock
 from pytest_hwparity.guard.process import Contained, describe_exit
 from pytest_hwparity.guard.reset import DEFAULT_RESET_SECONDS, run_reset
+from pytest_hwparity.guard.turns import Refused, take_turn
 
 TIMED_OUT, FAILED, CANNOT_EXECUTE, NOT_FOUND = 124, 125, 126, 127
 
@@ -94,23 +95,14 @@ def _resolve(spec: str | None) -> tuple[str, str]:
 
 
 def _wait_for(device: str, card: str, seconds: float) -> DeviceLock:
-    deadline, announced = time.monotonic() + seconds, set()
+    deadline = time.monotonic() + seconds
     name = "the machine" if card == MACHINE else device
 
-    def refuse_quarantined() -> None:
-        if refusal := quarantine.refusal(name, card, MACHINE):
-            raise DeviceUnavailable(refusal)
-
     def while_waiting(holder: str) -> None:
-        refuse_quarantined()
         if time.monotonic() >= deadline:
-            raise TimeoutError(f"gave up after {seconds:g} s: {name} is held by {holder}")
-        if holder not in announced:
-            announced.add(holder)
-            _say(f"waiting for {name}, held by {holder}")
+            raise Refused(f"gave up after {seconds:g} s: {name} is held by {holder}")
 
-    lock = DeviceLock(card, while_waiting)
-    refuse_quarantined()
+    lock = take_turn(name, card, _say, while_waiting)
     # One bad card need not stop a command that may use only the others.
     for other in quarantine.listing() if card == MACHINE else ():
         _say(quarantine.refusal(other, other))

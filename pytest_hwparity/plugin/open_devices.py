@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import pytest
 
 from pytest_hwparity.device import Device, DeviceInfo
-from pytest_hwparity.plugin.access import Refused, refuse_quarantined, take_turn
+from pytest_hwparity.guard.turns import Refused, refuse_quarantined
+from pytest_hwparity.plugin.access import lock_card
 from pytest_hwparity.plugin.options import settings
 
 
@@ -45,10 +46,10 @@ class OpenDevices:
         __tracebackhide__ = True
         capture: Any = self._config.pluginmanager.get_plugin("capturemanager")
         try:
-            refuse_quarantined(info)
+            refuse_quarantined(info.id, info.card, info.shared)
             # Uncaptured, so that the user sees whom the test is waiting for.
             with capture.global_and_fixture_disabled() if capture else nullcontext():
-                if lock := take_turn(info, self.close):
+                if lock := lock_card(info, self.close):
                     closing.callback(lock.release)
         except Refused as refusal:
             raise pytest.fail.Exception(str(refusal), pytrace=False) from None

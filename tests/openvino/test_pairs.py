@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from pytest_hwparity import assert_ulp
+from pytest_hwparity import DeviceUnavailable, assert_ulp
 from tests.openvino.graphs import GRAPHS, WEIGHTS, model_of, normal
 from tests.openvino.networks import openvino
 
@@ -69,6 +69,9 @@ def test_instruction_sets_agree_within_rounding(cpu, tmp_path, isa):
 @pytest.mark.parametrize("name", ["GPU", "NPU"])
 def test_an_accelerator_against_the_cpu(hw, name, graph):
     family = type(hw.device)
-    accelerator = family(family.find(name))
+    try:
+        accelerator = family(family.find(name))
+    except DeviceUnavailable as reason:  # --hw-require asks for the test's own device, not for this one
+        pytest.skip(str(reason))
     report = accelerator.check_layers(model_of(GRAPHS[graph][0], (33, 95)), reference="CPU")
     assert report["tested"]["device"].startswith(name)

@@ -15,7 +15,8 @@ from pytest_hwparity.families.watchers import VENDOR_WATCHERS
 from pytest_hwparity.guard import quarantine
 from pytest_hwparity.guard.process import describe_exit
 from pytest_hwparity.guard.reset import DEFAULT_RESET_SECONDS, run_reset
-from pytest_hwparity.plugin.access import Refused, take_turn
+from pytest_hwparity.guard.turns import Refused
+from pytest_hwparity.plugin.access import lock_card
 from pytest_hwparity.plugin.identity import portable_id
 from pytest_hwparity.plugin.options import settings
 from pytest_hwparity.plugin.placement import assigned_card
@@ -73,7 +74,7 @@ class Lane:
             if self._termination.reason:
                 raise Refused(f"{self._termination.reason} while this test waited for its device")
 
-        self.lock = take_turn(self.info, while_waiting) if self.info else None
+        self.lock = lock_card(self.info, while_waiting) if self.info else None
         order = {
             "files": sorted({str(test.path) for test in self.items}),
             "device": self.info and {"first_test": portable_id(item), "card": assigned_card(item)},

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import pytest
 
-from pytest_hwparity.plugin.access import Refused, refuse_quarantined
+from pytest_hwparity.guard.turns import Refused, refuse_quarantined
 from pytest_hwparity.plugin.placement import device_of
 from pytest_hwparity.plugin.shapes import ladder_of, size_of
 from pytest_hwparity.plugin.supervision.faults import Fault
@@ -70,7 +70,7 @@ class Supervisor:
             return relay.log(relay.report("setup", "skipped", (*place, blocked[1]), "BLOCKED"))
         try:
             if lane.info:
-                refuse_quarantined(lane.info)
+                refuse_quarantined(lane.info.id, lane.info.card, lane.info.shared)
             lane.start(item, relay.seconds, lambda: self._stop_lanes(only_locked=True))
         except Refused as refusal:
             kind = "QUARANTINED" if str(refusal).startswith("QUARANTINED") else ""
