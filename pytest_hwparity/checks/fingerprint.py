@@ -19,6 +19,24 @@ from pytest_hwparity.numerics.rounding import round_to
 _COPIES = 64
 _WIDEST_ACCUMULATOR = 80
 _NARROWER = "in a narrower format"
+# Operands that give 3 in any arithmetic. They ride along with each probe's own.
+_CONTROLS = {
+    "add": (2, 1),
+    "multiply": (2, 1.5),
+    "minimum": (4, 3),
+    "multiply_add": (2, 1, 1),
+    "astype": (3,),
+}
+
+
+class _ControlFailed(Exception):
+    """The operator is plainly wrong, so its results say nothing of how it rounds or flushes."""
+
+
+def _without_control(name: str, got: Array) -> Array:
+    if float(got[-1]) != 3:
+        raise _ControlFailed(f"{name} gives {float(got[-1])} where exactly 3 is right")
+    return got[:-1]
 
 
 class Bench:
@@ -32,8 +50,10 @@ class Bench:
 
     def raw(self, name: str, *operands: Array) -> Array:
         function = call(self.device, name, operands[0].dtype.name, self.format.name)
-        size = len(operands[0])
-        return function((size * _COPIES,), *(np.tile(operand, _COPIES) for operand in operands))[:size]
+        size = len(operands[0]) + 1
+        sent = (np.append(x, np.array(c, x.dtype)) for x, c in zip(operands, _CONTROLS[name], strict=True))
+        got = function((size * _COPIES,), *(np.tile(operand, _COPIES) for operand in sent))
+        return _without_control(name, got[:size])
 
     def run(self, name: str, *operands: Sequence[float]) -> list[float]:
         return _floats(self.raw(name, *(round_to(operand, self.format) for operand in operands)))
@@ -47,8 +67,11 @@ class Bench:
 
     def dots(self, rows: Any, columns: Any) -> list[float]:
         """Each row times its own column."""
+        padding = [0] * (len(rows[0]) - 2)
+        rows, columns = [*rows, [2, 1, *padding]], [*columns, [1, 1, *padding]]
         a, b = round_to(rows, self.format), round_to(columns, self.format).T.copy()
-        return _floats(call(self.device, "matmul", self.format.name)((len(a), len(a)), a, b).diagonal())
+        got = call(self.device, "matmul", self.format.name)((len(a), len(a)), a, b)
+        return _floats(_without_control("matmul", got.diagonal()))
 
 
 def _floats(array: Array) -> list[float]:
@@ -192,13 +215,15 @@ def _matmul_products(bench: Bench) -> str:
     """(1 + 2^-i)(1 + 2^-j), less its leading terms, leaves 2^-(i+j) if the product has i + j + 1 bits."""
     last = _input_bits(bench) - 1
     splits = [(total // 2, total - total // 2) for total in range(2, 2 * last + 1)]
+    if not splits:
+        return "other: the inputs keep too few bits to tell"
     scale = 2.0 ** min(last, bench.top_exponent - 1)
     rows = [[-(1 + 2.0**-i + 2.0**-j) * scale, (1 + 2.0**-i) * scale] for i, j in splits]
     columns = [[1, 1 + 2.0**-j] for _, j in splits]
     # A chain of fused multiply-adds rounds its first product, so both orders are tried.
     got = bench.dots(rows + [row[::-1] for row in rows], columns + [column[::-1] for column in columns])
     kept = _leading([scale * 2.0 ** -(i + j) in got[n :: len(splits)] for n, (i, j) in enumerate(splits)])
-    return "exact" if splits and kept == len(splits) else f"{kept + 2} bits"
+    return "exact" if kept == len(splits) else f"{kept + 2} bits"
 
 
 def _matmul_accumulator(bench: Bench) -> str:
@@ -252,6 +277,8 @@ class Probe:
                 return self.row(PROBES[self.name](Bench(device, FORMATS[self.dtype])))
         except DeviceUnavailable as reason:
             return self.row("unsupported", reason=str(reason))
+        except _ControlFailed as failure:
+            return self.row(f"other: {failure}")
 
     def row(self, answer: str, **details: str) -> dict[str, str]:
         return {"probe": self.name, "dtype": self.dtype, "answer": answer, **details}

@@ -102,6 +102,8 @@ def row_lines(row: Row) -> list[str]:
         known = " (known)" if deviation.get("known") else ""
         lines.append(f"  {deviation['aspect']}, {deviation['kind']}{known}: {example(row, deviation)}")
         lines.append(f"    {extent(row, deviation)}")
+        if deviation.get("worse"):
+            lines.append(f"    WORSE than its entry: {deviation['worse']}")
     lines += [f"  STALE: {complaint}" for complaint in row.get("stale", ())]
     lines += [f"  note: {row['note']}"] if "note" in row else []
     return [f"{row['op']} {row['dtype']}", *lines] if lines else []

@@ -32,6 +32,8 @@ def batches(operator: Operator, fmt: Format, depth: Depth) -> Iterator[Batch]:
         lengths = [2, 29] if depth == "smallest" else [2, 29, 64 if operator.form == "softmax" else 200]
         for length in sorted({min(length, longest) for length in lengths}):
             yield _of_rows(operator, fmt, length)
+        if depth != "smallest" and operator.form != "softmax":
+            yield from (_one_term_each(operator, fmt, length) for length in lengths[1:])
         return
     for operands in _elementwise(operator, fmt, depth):
         defined = _defined(operator, fmt, operands)
@@ -85,6 +87,17 @@ def _of_rows(operator: Operator, fmt: Format, length: int) -> Batch:
         own_first = (np.arange(length)[:, None] + np.arange(length)) % length
         return Batch((rows,), rows.shape, (rows[:, own_first].reshape(-1, length),))
     return Batch((rows,), (_ROWS,), (rows,))
+
+
+def _one_term_each(operator: Operator, fmt: Format, length: int) -> Batch:
+    """A row for each position, where only that term matters: no error bound can hide its loss."""
+    rows = np.full((length, length), {"prod": 1, "min": 3}.get(operator.name, 0), fmt.dtype)
+    np.fill_diagonal(rows, 2)
+    if operator.form != "matmul":
+        return Batch((rows,), (length,), (rows,))
+    columns = (1 + np.arange(2 * length).reshape(2, length) % 7).astype(fmt.dtype)
+    operands = np.repeat(rows, 2, 0), np.tile(columns, (length, 1))
+    return Batch((rows, columns.T.copy()), (length, 2), operands)
 
 
 def _integer_rows(operator: Operator, fmt: Format, length: int, rng: np.random.Generator) -> Array:

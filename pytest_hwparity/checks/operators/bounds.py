@@ -59,11 +59,12 @@ def _gamma(fmt: Format, roundings: Array | int) -> Array | float:
     return growth / (1 - growth)
 
 
-def forward(scale: str, magnitude: Callable[..., Array]) -> Bound:
+def forward(scale: str, magnitude: Callable[..., Array], neutral: int = 0) -> Bound:
     """The error of n operations in the format's own precision, in any order, each of which may underflow."""
 
     def limit(fmt: Format, operands: Sequence[Array], exact: Array, ulp: Array) -> Array:
-        terms = operands[0].shape[-1]
+        # Adding 0, or multiplying by 1, rounds nothing.
+        terms = (operands[0] != neutral).sum(-1)
         smallest = 2.0 ** (fmt.min_exponent - fmt.precision + 1)
         allowed: Array = (_gamma(fmt, terms + 1) * magnitude(*map(np.abs, operands)) + terms * smallest) / ulp
         return allowed

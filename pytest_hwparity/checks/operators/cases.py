@@ -75,7 +75,7 @@ class Case:
         return self._row("deviates", fault=fault, deviations=[])
 
     def _row(self, verdict: str, **details: Any) -> Row:
-        return {"op": self.op, "dtype": self.dtype, "verdict": verdict, **details}
+        return {"op": self.op, "dtype": self.dtype, "verdict": verdict, "sweep": self.depth, **details}
 
 
 def _words(options: str | Iterable[str]) -> list[str]:

@@ -17,6 +17,7 @@ from packaging.version import InvalidVersion, Version
 from tomlkit.exceptions import TOMLKitError
 
 from pytest_hwparity.checks.operators.cases import Row, formats_named
+from pytest_hwparity.checks.operators.ceilings import Ceilings, ceiling_for, excess, require_valid
 from pytest_hwparity.checks.operators.judging import ASPECTS, KINDS
 from pytest_hwparity.checks.operators.table import OPERATORS
 from pytest_hwparity.device import DeviceInfo
@@ -25,7 +26,7 @@ from pytest_hwparity.files.writing import write_atomically
 
 _LARGEST_FILE = 4 << 20
 _REQUIRED = ("operator", "format", "device", "reason")
-_OPTIONAL = {"kinds": list, "versions": dict, "link": str}
+_OPTIONAL = {"kinds": list, "versions": dict, "link": str, "at_most": dict}
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Entry:
     kinds: Sequence[str] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
     link: str = ""
+    at_most: Ceilings = field(default_factory=dict)
 
     def is_about(self, row: Row, info: DeviceInfo) -> bool:
         pattern = self.device.lower() if ":" in self.device else f"{self.device.lower()}:*"
@@ -83,6 +85,7 @@ def _entry(table: Any) -> Entry:
         raise ValueError(f"the suite has no {entry.operator} in {entry.format}; see hwparity ops --list")
     if unknown := [kind for kind in entry.kinds if kind not in (*KINDS, *ASPECTS)]:
         raise ValueError(f"unknown kind {unknown[0]!r}; choose from {', '.join([*ASPECTS, *KINDS])}")
+    require_valid(entry.at_most)
     for library, wanted in entry.versions.items():
         if not isinstance(wanted, str):
             raise ValueError(f'put the version of {library} in quotes, as in "2.1" or ">=2.1,<3"')
@@ -145,7 +148,12 @@ class Known:
         about = [entry for entry in self.entries if entry.is_about(row, info)]
         entries, deviations = [entry for entry in about if entry.fits_versions(info)], row["deviations"]
         for deviation in deviations:
-            entry = next((entry for entry in entries if entry.covers(deviation)), None)
+            covering = [entry for entry in entries if entry.covers(deviation)]
+            # Every ceiling must hold, or a broad entry would undo a narrow one's.
+            deviation["worse"] = "; ".join(
+                filter(None, (excess(e.at_most, row, deviation) for e in covering))
+            )
+            entry = covering[0] if covering and not deviation["worse"] else None
             deviation["known"] = entry and {"reason": entry.reason, "link": entry.link}
         row["expected"] = bool(deviations) and all(deviation["known"] for deviation in deviations)
         row["stale"] = []
@@ -187,6 +195,9 @@ class Known:
                     dropped.add(number)
                 elif complete and kept != list(entry.kinds):
                     tables[number]["kinds"] = kept
+                for deviation in row["deviations"]:
+                    if entry.covers(deviation) and excess(entry.at_most, row, deviation):
+                        tables[number]["at_most"][deviation["kind"]] = _inline(ceiling_for(row, deviation))
                 left = [deviation for deviation in left if not entry.covers(deviation)]
             if left:
                 added.append(_table(row, left, info, describe(row | {"deviations": left})))
@@ -198,10 +209,15 @@ class Known:
         write_atomically(path, tomlkit.dumps(self._document).encode())
 
 
+def _inline(values: Mapping[str, Any]) -> Any:
+    table = tomlkit.inline_table()
+    table.update(values)
+    return table
+
+
 def _table(row: Row, deviations: Sequence[Mapping[str, Any]], info: DeviceInfo, reason: str) -> Any:
-    versions = tomlkit.inline_table()
-    versions.update(info.versions)
     table = tomlkit.table()
-    table.update(operator=row["op"], format=row["dtype"], device=info.id, versions=versions)
+    table.update(operator=row["op"], format=row["dtype"], device=info.id, versions=_inline(info.versions))
     table.update(kinds=[deviation["kind"] for deviation in deviations], reason=reason)
+    table["at_most"] = _inline({found["kind"]: _inline(ceiling_for(row, found)) for found in deviations})
     return table

@@ -148,7 +148,7 @@ _TABLE = (
     *map(_cast, (*FLOATS, "int32", "int64")),
     _rows("sum", "reduction", _sum, forward("sum(abs(x))", _sum), "inf,1:inf inf,-inf:nan", True),
     _rows("mean", "reduction", _mean, forward("mean(abs(x))", _mean), "inf,1:inf inf,-inf:nan", False),
-    _rows("prod", "product", _product, forward("abs(prod(x))", _product), "inf,-inf:-inf", False),
+    _rows("prod", "product", _product, forward("abs(prod(x))", _product, 1), "inf,-inf:-inf", False),
     _rows("max", "reduction", lambda rows: rows.max(-1), EXACT, "1,nan:nan -inf,-inf:-inf", True),
     _rows("min", "reduction", lambda rows: rows.min(-1), EXACT, "1,nan:nan inf,inf:inf", True),
     _rows("softmax", "softmax", ref.first_of_softmax, SOFTMAX, "-inf,1:0 1,nan:nan", False),

@@ -35,6 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     from pytest_hwparity.checks.operators.batches import Depth
     from pytest_hwparity.checks.operators.cases import select
     from pytest_hwparity.checks.operators.known import Known
+    from pytest_hwparity.checks.operators.table import OPERATORS
     from pytest_hwparity.cli.commands.compare import _make_way_for_page
     from pytest_hwparity.cli.operator_output import list_operators, show, write_operator_page
     from pytest_hwparity.report.operators import operator_lines, operator_report, worst_of
@@ -46,6 +47,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError(
             "--exhaustive takes minutes for each operator; name them with --op, or give --op '*'"
         )
+    if arguments.exhaustive and not any(
+        case.dtype == "float32" and OPERATORS[case.op].form in ("unary", "cast") for case in cases
+    ):
+        raise ValueError("--exhaustive is for unary operators and casts in float32, and none was selected")
     if arguments.write_known and arguments.known:
         raise ValueError("--write-known reads the file that it writes; leave out --known")
     baseline = arguments.write_known

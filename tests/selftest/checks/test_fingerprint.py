@@ -120,7 +120,11 @@ ANSWERS = [
 ]
 OF_NUMPY = [
     ("nan_payload", {}, "kept"),
-    ("nan_payload", {"add": lambda a, b: np.full_like(a, np.nan)}, "replaced by 0x7fc00000"),
+    (
+        "nan_payload",
+        {"add": lambda a, b: np.where(np.isnan(a), np.float32("nan"), a + b)},
+        "replaced by 0x7fc00000",
+    ),
     ("nan_in_minimum", {}, "propagated"),
     ("nan_in_minimum", {"minimum": np.fmin}, "dropped"),
     ("nan_in_minimum", {"minimum": lambda a, b: np.where(a < b, a, b)}, "second operand"),
@@ -142,3 +146,12 @@ def test_a_probe_reads_a_changed_numpy(probe, replaced, answer):
 def test_every_probe_is_seen_to_give_two_answers():
     for name in PROBES:
         assert len({answer for probe, _, answer in ANSWERS + OF_NUMPY if probe == name}) >= 2, name
+
+
+@pytest.mark.parametrize("probe", PROBES)
+def test_a_device_that_computes_nothing_gets_no_plausible_answer(probe):
+    zeros = dict.fromkeys(
+        ["add", "multiply", "minimum", "multiply_add", "astype"], lambda x, *_: np.zeros(x.shape, "f4")
+    )
+    device = Software(**zeros, matmul=lambda a, b: np.zeros((len(a), len(a)), "f4"))
+    assert Probe(probe, "float32")(device)["answer"].endswith("gives 0.0 where exactly 3 is right")

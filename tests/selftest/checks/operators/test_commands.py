@@ -126,3 +126,8 @@ def test_under_pytest(hwparity, suite):
     Path("k.toml").write_text('version = 1\nrecorded_on = "another processor"')
     assert outcomes("soft:early", "'k.toml', portable=True,") == {"xfailed": 1, **rest}
     assert outcomes("soft:early", "'k.toml',") == {"failed": 1, **rest}
+
+
+def test_exhaustive_is_refused_where_it_would_change_nothing(hwparity):
+    code, text = hwparity("ops --op add --dtype f32 --exhaustive --device soft")
+    assert code == 2 and "none was selected" in text

@@ -160,3 +160,23 @@ def test_cases_are_chosen_by_name_pattern_and_format():
     ]:
         with pytest.raises(ValueError, match=message):
             select(ops, dtypes)
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "function"),
+    [
+        ("sum", "bfloat16", lambda x: x[:, :128].astype("f8").sum(1).astype(x.dtype)),
+        ("sum", "int8", lambda x: x[:, :16].sum(1, dtype=x.dtype)),
+        (
+            "mean",
+            "bfloat16",
+            lambda x: (x.astype("f8").sum(1) / (x.shape[1] + (x.shape[1] > 8))).astype(x.dtype),
+        ),
+        ("prod", "bfloat16", lambda x: x[:, :32].astype("f8").prod(1).astype(x.dtype)),
+        ("max", "bfloat16", lambda x: x[:, :199].max(1)),
+        ("min", "int8", lambda x: x[:, :199].min(1)),
+        ("matmul", "bfloat16", through_float32(lambda a, b: a[:, :192] @ b[:192])),
+    ],
+)
+def test_a_miscounted_row_cannot_hide_in_a_narrow_format(op, dtype, function):
+    assert run(op, dtype, function)["aspects"]["accuracy"]["verdict"] == "deviates"

@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 
 from pytest_hwparity.checks.operators.cases import Case
 from pytest_hwparity.checks.operators.known import Known
-from pytest_hwparity.report.operators import worst_of
+from pytest_hwparity.report.operators import row_lines, worst_of
 from tests.selftest.checks.operators.software import Software
 
 EARLY, SOUND = Software.find("early"), Software.find("sound")
@@ -58,6 +59,9 @@ def test_only_a_full_sweep_calls_an_entry_stale(path):
         (ENTRY.replace("clamps", ""), "no reason"),
         (ENTRY + "kind = []", "unknown key"),
         (ENTRY + 'kinds = ["big"]', "unknown kind"),
+        (ENTRY + "at_most = {ulp = 8}", "unknown kind 'ulp' in at_most"),
+        (ENTRY + "at_most = {inexact = 8}", "with numbers"),
+        (ENTRY + "at_most = {inexact = {ulp = nan}}", "with numbers"),
         (ENTRY + "versions = {soft = 1.2}", "in quotes"),
         (ENTRY + 'versions = {soft = ">>1"}', "specifier"),
     ],
@@ -79,3 +83,26 @@ def test_rewriting_keeps_what_people_wrote_and_drops_what_has_gone(path):
     assert Known(path).entries == [entry]
     Known(path).write(path, [row_of(SOUND)], SOUND, worst_of, complete=True)
     assert Known(path).entries == []
+
+
+def scaled_exp(factor, up_to):
+    def exp(x):
+        return (np.exp(x.astype("f8")) * np.where((x > 1) & (x < up_to), factor, 1)).astype("f4")
+
+    return Case("exp", "float32", "smallest")(Software(SOUND, exp=exp))
+
+
+@pytest.mark.parametrize(
+    ("factor", "up_to", "complaint"), [(1.5, 2, "ULP, at most"), (1 + 1e-6, 80, "wrong results, at most")]
+)
+def test_a_baseline_does_not_hide_a_worse_fault_of_the_same_kind(path, factor, up_to, complaint):
+    slight, worse = scaled_exp(1 + 1e-6, 2), scaled_exp(factor, up_to)
+    Known().write(path, [slight], SOUND, worst_of, complete=True)
+    for row in (slight, worse):
+        Known(path).apply(row, SOUND, complete=True)
+    assert slight["expected"] and not worse["expected"]
+    assert complaint in "".join(row_lines(worse))
+
+    Known(path).write(path, [worse], SOUND, worst_of, complete=True)
+    Known(path).apply(worse, SOUND, complete=True)
+    assert worse["expected"] and len(Known(path).entries) == 1
