@@ -12,14 +12,15 @@ from contextlib import closing
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple
 
+from pytest_hwparity.cli.arguments import limit
 from pytest_hwparity.device import Device, DeviceInfo, DeviceUnavailable
 from pytest_hwparity.families import Families
 from pytest_hwparity.guard import quarantine
 from pytest_hwparity.guard.environment import DEVRUN_DEVICE
-from pytest_hwparity.guard.lock_files import MACHINE
 from pytest_hwparity.guard.locks import DeviceLock
 from pytest_hwparity.guard.process import KILL_SECONDS, Contained, describe_exit
 from pytest_hwparity.guard.reset import DEFAULT_RESET_SECONDS, run_reset
+from pytest_hwparity.guard.turns import refuse_quarantined, take_turn
 
 #: It is pickled. It gets the open device, and a function to call whenever its deadline should start again.
 Task = Callable[[Device, Callable[[], None]], Any]
@@ -37,13 +38,11 @@ class Outcome(NamedTuple):
 
 
 def add_device_options(parser: argparse.ArgumentParser) -> None:
-    from pytest_hwparity.cli.commands.compare import _limit
-
     add = parser.add_argument
     add("--device", metavar="FAMILY[:NAME]", help="such as torch:cuda:0 or openvino:GPU (default: cpu)")
     add(
         "--timeout",
-        type=_limit,
+        type=limit,
         default=120,
         metavar="SECONDS",
         help="for each call (default: 120; 0: a day)",
@@ -66,7 +65,9 @@ def run_tasks(info: DeviceInfo, tasks: Sequence[Task], arguments: argparse.Names
     from pytest_hwparity.report.progress import progress
 
     outcomes: list[Outcome] = []
-    lock, said = _take_turn(info), time.monotonic()
+    refuse_quarantined(info.id, info.card, info.shared)
+    lock = None if info.shared else take_turn(info.id, info.card, say)
+    said = time.monotonic()
     try:
         with progress(dict.fromkeys(map(str, tasks), 1)) as begin:
             begin(str(tasks[0]))
@@ -84,26 +85,6 @@ def run_tasks(info: DeviceInfo, tasks: Sequence[Task], arguments: argparse.Names
         if lock:
             lock.release(handed_on=True)
     return outcomes
-
-
-def _take_turn(info: DeviceInfo) -> DeviceLock | None:
-    announced = set()
-
-    def while_waiting(holder: str = "") -> None:
-        if refusal := quarantine.refusal(info.id, info.card, *([] if info.shared else [MACHINE])):
-            raise DeviceUnavailable(refusal)
-        if holder and holder not in announced:
-            announced.add(holder)
-            say(f"waiting for {info.id}, held by {holder}")
-
-    lock = None if info.shared else DeviceLock(info.card, while_waiting)
-    try:
-        while_waiting()
-    except DeviceUnavailable:
-        if lock:
-            lock.release()
-        raise
-    return lock
 
 
 def _outcomes(

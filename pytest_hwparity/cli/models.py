@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pytest_hwparity.cli.commands.compare import limit, make_way_for_page
+from pytest_hwparity.cli.arguments import limit, make_way_for_page
 
 __all__ = [
     "add_run_options",

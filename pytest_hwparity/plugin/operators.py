@@ -51,7 +51,7 @@ def operator_suite(
         entries.apply(row, hw.info, complete=not (smallest or elsewhere))
         request.node.user_properties += [("hw_verdict", row["verdict"]), ("hw_sweep", depth)]
 
-        if row["stale"] or (row["deviations"] and not (row["expected"] or elsewhere)):
+        if row["stale"] or "fault" in row or (row["deviations"] and not (row["expected"] or elsewhere)):
             pytest.fail("\n".join(row_lines(row)), pytrace=False)
         if row["verdict"] == "unsupported":
             # Not DeviceUnavailable: --hw-require asks for the device, not for every operator.

@@ -53,6 +53,7 @@ class Case:
         """`alive` is called after each call of the device."""
         operator, fmt = OPERATORS[self.op], FORMATS[self.dtype]
         tally = Tally(fmt, self.plotted)
+        cut_short: Row = {}
         try:
             function = call(device, self.op, self.dtype, operator.result)
             with np.errstate(all="ignore"):
@@ -65,10 +66,12 @@ class Case:
             # What went wrong before the device gave up still counts.
             if not tally.details()["deviations"]:
                 return self._row("unsupported", reason=str(reason), deviations=[])
+            # Nor may known deviations excuse a sweep that never reached its other inputs.
+            cut_short = {"fault": f"ERROR: the sweep was cut short: {reason}"}
         details = tally.details()
         bound = EXACT if FORMATS[operator.result or self.dtype].kind == "int" else operator.bound
         verdict = "deviates" if details["deviations"] else "conforms"
-        return self._row(verdict, bound=bound.text, bound_source=bound.source, **details)
+        return self._row(verdict, bound=bound.text, bound_source=bound.source, **details, **cut_short)
 
     def failed(self, fault: str) -> Row:
         """The row of a case that hung, crashed or raised."""

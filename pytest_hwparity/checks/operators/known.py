@@ -155,7 +155,8 @@ class Known:
             )
             entry = covering[0] if covering and not deviation["worse"] else None
             deviation["known"] = entry and {"reason": entry.reason, "link": entry.link}
-        row["expected"] = bool(deviations) and all(deviation["known"] for deviation in deviations)
+        all_known = bool(deviations) and all(deviation["known"] for deviation in deviations)
+        row["expected"] = all_known and "fault" not in row
         row["stale"] = []
         if complete and "fault" not in row:
             found = {deviation[key] for deviation in deviations for key in ("kind", "aspect")}

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from pytest_hwparity.cli.arguments import limit, make_way_for_page
 
 if TYPE_CHECKING:
     from pytest_hwparity.files.matching import Match
@@ -42,15 +43,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--atol", "A", "if only one of the two is given, the other has the format's default"),
     ):
         limits.add_argument(flag, type=limit, metavar=metavar, help=about)
-
-
-def limit(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"give a finite number, 0 or more, such as 0.001, not {text!r}")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -88,20 +80,6 @@ def run(arguments: argparse.Namespace) -> int:
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 1 if wrong else 0
-
-
-def make_way_for_page(path: Path) -> None:
-    """An earlier page goes now, so that it cannot be taken for the result of a run that exits early."""
-    from pytest_hwparity.report.extras import require_extra
-    from pytest_hwparity.report.page import is_our_page
-
-    require_extra("--html", "jinja2")
-    if path.exists() and not path.is_file():
-        raise ValueError(f"--html {path}: that is not a regular file; name one, such as report.html")
-    if path.exists() and path.stat().st_size and not is_our_page(path):
-        raise ValueError(f"--html {path}: that file is not a page of ours; remove it, or choose another name")
-    path.unlink(missing_ok=True)
-    path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _find_tensors(arguments: argparse.Namespace) -> tuple[dict[str, Match], list[str]]:
@@ -157,7 +135,3 @@ def _assertions(given: argparse.Namespace) -> list[Assertion]:
     if given.rtol is not None or given.atol is not None:
         chosen.append(partial(assert_close, rtol=given.rtol, atol=given.atol))
     return chosen or [assert_bitwise]
-
-
-# The names that device_tasks.py and ops.py import.
-_limit, _make_way_for_page = limit, make_way_for_page

@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     from pytest_hwparity.checks.operators.cases import select
     from pytest_hwparity.checks.operators.known import Known
     from pytest_hwparity.checks.operators.table import OPERATORS
-    from pytest_hwparity.cli.commands.compare import _make_way_for_page
+    from pytest_hwparity.cli.arguments import make_way_for_page
     from pytest_hwparity.cli.operator_output import list_operators, show, write_operator_page
     from pytest_hwparity.report.operators import operator_lines, operator_report, worst_of
 
@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     baseline = arguments.write_known
     known = Known(baseline if baseline and baseline.exists() else arguments.known)
     if arguments.html:
-        _make_way_for_page(arguments.html)
+        make_way_for_page(arguments.html)
     info = device_tasks.chosen_device(arguments)
     depth: Depth = "smallest" if arguments.smallest else "exhaustive" if arguments.exhaustive else "default"
     cases = [replace(case, depth=depth, plotted=bool(arguments.html)) for case in cases]

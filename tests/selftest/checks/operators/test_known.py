@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pytest_hwparity import DeviceUnavailable
 from pytest_hwparity.checks.operators.cases import Case
 from pytest_hwparity.checks.operators.known import Known
 from pytest_hwparity.report.operators import row_lines, worst_of
@@ -106,3 +107,15 @@ def test_a_baseline_does_not_hide_a_worse_fault_of_the_same_kind(path, factor, u
     Known(path).write(path, [worse], SOUND, worst_of, complete=True)
     Known(path).apply(worse, SOUND, complete=True)
     assert worse["expected"] and len(Known(path).entries) == 1
+
+
+def test_no_entry_excuses_a_sweep_that_was_cut_short(path, monkeypatch):
+    from pytest_hwparity.checks.operators import cases
+
+    def one_batch_then_no_more(*arguments, whole=cases.batches):
+        yield next(iter(whole(*arguments)))
+        raise DeviceUnavailable("out of memory")
+
+    monkeypatch.setattr(cases, "batches", one_batch_then_no_more)
+    assert "cut short: out of memory" in row_of(EARLY)["fault"]
+    assert judged(path, ENTRY, EARLY) == (False, 0)
