@@ -40,10 +40,11 @@ def run(folder: Path, *arguments: str, code: int = 0) -> float:
     return time.perf_counter() - began
 
 
-def best_of(repeats: int, folder: Path, *commands: list[str]) -> list[float]:
-    """Interleaved, so that a busy moment falls on each alike."""
-    rounds = [[run(folder, *command) for command in commands] for _ in range(repeats)]
-    return [min(times) for times in zip(*rounds, strict=True)]
+def before_and_after(repeats: int, folder: Path, before: list[str], after: list[str]) -> tuple[float, float]:
+    """Each round runs both. The median of the rounds' differences cancels a machine's drift."""
+    rounds = [(run(folder, *before), run(folder, *after)) for _ in range(repeats)]
+    base = statistics.median(first for first, _ in rounds)
+    return base, base + statistics.median(second - first for first, second in rounds)
 
 
 def hang_delay(folder: Path) -> float:
@@ -61,10 +62,10 @@ def main() -> None:
         for name, source in FILES.items():
             (folder / name).write_text(source)
         unrelated, trivial = ["test_unrelated.py"], ["test_trivial.py"]
-        without, loaded = best_of(
-            6 * repeats, folder, [*unrelated, "-p", "no:pytest_hwparity.plugin"], unrelated
+        without, loaded = before_and_after(
+            12 * repeats, folder, [*unrelated, "-p", "no:pytest_hwparity.plugin"], unrelated
         )
-        plain, supervised = best_of(repeats, folder, [*trivial, "--hw-isolate=off"], trivial)
+        plain, supervised = before_and_after(repeats, folder, [*trivial, "--hw-isolate=off"], trivial)
         delays = [hang_delay(folder) for _ in range(repeats)]
     print("| Run | Without | With | Ratio | Cost |\n| --- | --- | --- | --- | --- |")
     for name, before, after, count, unit in (
