@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import marshal
+import io
+import pickle
 import socket
 import struct
 import threading
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 _LENGTH = struct.Struct("=Q")
-_PLAIN = (str, bytes, int, float, bool, type(None))
+_KEPT: tuple[Any, ...] = (dict, list, tuple, float)
 
 
 class Channel:
@@ -23,7 +24,8 @@ class Channel:
         self._sending = threading.Lock()
 
     def send(self, *message: Any, descriptors: Sequence[int] = ()) -> None:
-        body = marshal.dumps(_plain(message))
+        _PlainPickler(buffer := io.BytesIO()).dump(message)
+        body = buffer.getvalue()
         with self._sending:
             if descriptors:
                 socket.send_fds(self.socket, [_LENGTH.pack(len(body))], descriptors)
@@ -41,18 +43,18 @@ class Channel:
             end = _LENGTH.size + _LENGTH.unpack_from(self._unread)[0]
             if len(self._unread) < end:
                 break
-            self.messages.append(marshal.loads(self._unread[_LENGTH.size : end]))
+            self.messages.append(pickle.loads(self._unread[_LENGTH.size : end]))
             del self._unread[:end]
         return bool(data)
 
 
-def _plain(value: Any) -> Any:
-    """Tests and plugins can attach any object to a report. Those travel as text."""
-    if type(value) in _PLAIN:
-        return value
-    if isinstance(value, dict):
-        return {_plain(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [_plain(item) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return float(value) if isinstance(value, float) else str(value)
+class _PlainPickler(pickle.Pickler):
+    """Tests and plugins can attach any object to a report. Those travel as built-in types, or as text."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if any(value is kind for kind in (str, *_KEPT)):
+            return NotImplemented
+        for kind in _KEPT:
+            if isinstance(value, kind):
+                return kind, (kind(value),)
+        return str, (str.__str__(value) if isinstance(value, str) else str(value),)
