@@ -7,7 +7,7 @@ import textwrap
 from dataclasses import dataclass, field
 
 _RUNNER_FRAME = re.compile(
-    r'File "(.*[/\\](_pytest|pluggy|hypothesis|pytest_hwparity[/\\]plugin)[/\\].*|<frozen runpy>)"'
+    r'File "(.*[/\\](_pytest|pluggy|hypothesis|pytest_hwparity[/\\](plugin|checks))[/\\].*|<frozen runpy>)"'
     r"|^Extension modules"
 )
 

@@ -115,7 +115,9 @@ class Lane:
 
     def _fault(self, kind: str, what: str, terminated: bool = False) -> Fault:
         assert self.child
-        fault = Fault(kind, what, self.child.python_stack(), self.child.console(), terminated)
+        # The console first: asking for the stack can end the wait, and pytest then empties its capture.
+        console = self.child.console()
+        fault = Fault(kind, what, self.child.python_stack(), console, terminated)
         self.child.process.start_killing()
         fault.facts["watcher"] = self.watcher_output()
         return fault

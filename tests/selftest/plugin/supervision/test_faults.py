@@ -10,6 +10,7 @@ ROWS = {
     "python sleep": ("time.sleep(600)", ["HANG: no result within 2 s", "in test_fault"]),
     "native wait, GIL released": ("deadlock(ctypes.CDLL)", ["HANG", "in deadlock"]),
     "native wait, GIL held": ("deadlock()", ["HANG", "in deadlock", "last words"]),
+    "native wait that a signal ends": ("ctypes.PyDLL(None).pause()", ["HANG", "last words"]),
     "segfault": ("segfault()", ["CRASH", "SIGSEGV", "in segfault", "last words"]),
     "abort": ("os.write(2, b'Memory access fault'); os.abort()", ["CRASH", "SIGABRT", "Memory access fault"]),
     "exit 0": ("os._exit(0)", ["CRASH", "exited with code 0"]),
