@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, distributions
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -20,7 +20,12 @@ class Families:
     """The families that this environment knows."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, EntryPoint] = {e.name: e for e in entry_points(group=ENTRY_POINT_GROUP)}
+        self._entries: dict[str, EntryPoint] = {}
+        # This runs at every start of pytest, and `entry_points()` would parse every package's list.
+        for package in distributions():
+            if ENTRY_POINT_GROUP in (package.read_text("entry_points.txt") or ""):
+                for entry in package.entry_points.select(group=ENTRY_POINT_GROUP):
+                    self._entries.setdefault(entry.name, entry)
         self.names = tuple(dict.fromkeys([*_RESERVED, *sorted(self._entries)]))
 
     def canonical(self, family: str) -> str:
