@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_hwparity.plugin.options import add_option, option
+from pytest_hwparity.plugin.options import add_option, path_option
 from pytest_hwparity.plugin.roles import faces_user
 
 if TYPE_CHECKING:
@@ -26,19 +26,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    chosen = _chosen_folder(config)
+    chosen = path_option(config, "hw_fixture_dir")
     if chosen and not chosen.is_dir():
         raise pytest.UsageError(f"--hw-fixture-dir: {chosen} is not a folder")
     if faces_user(config):
         config.pluginmanager.register(CapturedSummary(chosen), "hwparity-captured")
-
-
-def _chosen_folder(config: pytest.Config) -> Path | None:
-    if not (named := option(config, "hw_fixture_dir")):
-        return None
-    if config.getoption("hw_fixture_dir") is None and config.inipath:
-        return config.inipath.parent / os.path.expanduser(str(named))
-    return config.invocation_params.dir / os.path.expanduser(str(named))
 
 
 @pytest.fixture
@@ -48,7 +40,7 @@ def hw_captured(request: pytest.FixtureRequest) -> Callable[[str | os.PathLike[s
 
     def open_folder(default: str | os.PathLike[str]) -> CapturedFolder:
         __tracebackhide__ = True
-        path = _chosen_folder(request.config) or request.config.rootpath / default
+        path = path_option(request.config, "hw_fixture_dir") or request.config.rootpath / default
         properties = request.node.user_properties
         properties.append((_FOLDER, str(path)))
         return CapturedFolder(path, lambda line: properties.append((_LINE, line)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import shlex
 from collections.abc import Generator
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_hwparity.plugin.measuring import CHECKS, EVIDENCE, PLUGIN_NAME, Measuring
-from pytest_hwparity.plugin.options import add_option, option, settings
+from pytest_hwparity.plugin.options import add_option, option, path_option, settings
 from pytest_hwparity.plugin.placement import Placement
 from pytest_hwparity.plugin.roles import faces_user
 from pytest_hwparity.report.extras import require_extra
@@ -38,7 +37,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    folder = _folder(config)
+    folder = path_option(config, "hw_report")
     if folder is None:
         # A supervised child has the option cleared, since its parent writes the file.
         if any(getattr(options, "xmlpath", None) for options in (config.option, config.known_args_namespace)):
@@ -56,14 +55,6 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if faces_user(config) and runs_tests:
         config.pluginmanager.register(Reporter(config, folder, limit), "hwparity-report")
-
-
-def _folder(config: pytest.Config) -> Path | None:
-    """The option is relative to where pytest was started, and the ini key to its file."""
-    named = option(config, "hw_report")
-    from_ini = config.getoption("hw_report") is None and config.inipath is not None
-    start = config.inipath.parent if from_ini and config.inipath else config.invocation_params.dir
-    return start / os.path.expanduser(named) if named else None
 
 
 def _limit(config: pytest.Config) -> int:

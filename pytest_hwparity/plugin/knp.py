@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -12,7 +11,7 @@ import pytest
 from pytest_hwparity.families.knp.settings import BUILD_VARIABLE, PATHS, SETTINGS
 from pytest_hwparity.plugin.evidence import RASTERS
 from pytest_hwparity.plugin.measuring import PLUGIN_NAME, parity_error
-from pytest_hwparity.plugin.options import add_option, option
+from pytest_hwparity.plugin.options import add_option, option, path_option
 from pytest_hwparity.plugin.placement import PLACEMENT_FIXTURE
 
 
@@ -26,13 +25,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _setting(config: pytest.Config, name: str) -> Any:
-    """None if it is not set. A path is relative to where pytest was started, or to its ini file."""
+    """None if it is not set."""
     key = f"hw_knp_{SETTINGS[name].flag}".replace("-", "_")
-    value = option(config, key) or None
-    if value is None or name not in PATHS:
-        return value
-    ini = config.inipath if config.getoption(key) is None else None
-    return (ini.parent if ini else config.invocation_params.dir) / Path(value).expanduser()
+    return path_option(config, key) if name in PATHS else option(config, key) or None
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -29,6 +30,14 @@ def option(config: pytest.Config, name: str) -> Any:
         return config.getini(name) if value is None else value
     except (TypeError, ValueError, pytest.UsageError) as error:
         raise pytest.UsageError(f"the ini key {name} is malformed: {error}") from None
+
+
+def path_option(config: pytest.Config, name: str) -> Path | None:
+    """The option is relative to where pytest was started, and the ini key to its file."""
+    if not (named := option(config, name)):
+        return None
+    ini = config.inipath if config.getoption(name) is None else None
+    return (ini.parent if ini else config.invocation_params.dir) / os.path.expanduser(str(named))
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
