@@ -36,6 +36,7 @@ class Judge:
     observer: Observer
     where: str
     footer: str = ""
+    deterministic: bool = True
 
     def failure(
         self, stage: str, problem: str, *details: str, comparison: Comparison | None = None
@@ -68,7 +69,9 @@ class Judge:
             error = self.failure(
                 stage, f"the kernel differs from {against}", str(cause), hint, comparison=comparison
             )
-        self.observer.judged(Judgement(stage, against, inputs, actual, expected, comparison, error))
+        self.observer.judged(
+            Judgement(stage, against, inputs, actual, expected, comparison, error, self.deterministic)
+        )
         if error:
             raise error
 

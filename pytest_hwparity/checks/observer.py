@@ -23,6 +23,8 @@ class Judgement:
     expected: Any
     comparison: Comparison | None
     error: ParityError | None
+    #: False if the test says that the kernel's bits may vary from run to run.
+    deterministic: bool = True
 
 
 class Observer:
