@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pytest_hwparity import strategies as strategies
     from pytest_hwparity.checks.contract import check_device as check_device
+    from pytest_hwparity.checks.within_rounding import within_rounding as within_rounding
     from pytest_hwparity.device import Device as Device
     from pytest_hwparity.device import DeviceInfo as DeviceInfo
     from pytest_hwparity.device import DeviceUnavailable as DeviceUnavailable
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from pytest_hwparity.device import UnknownDevice as UnknownDevice
     from pytest_hwparity.inputs.recipes import mixed as mixed
     from pytest_hwparity.inputs.recipes import sample as sample
+    from pytest_hwparity.inputs.shapes import edge_shapes as edge_shapes
     from pytest_hwparity.numerics.assertions import assert_bitwise as assert_bitwise
     from pytest_hwparity.numerics.assertions import assert_close as assert_close
     from pytest_hwparity.numerics.assertions import assert_pcc as assert_pcc
@@ -33,8 +35,10 @@ if TYPE_CHECKING:
 
 _NAMES_BY_MODULE = {
     "checks.contract": "check_device",
+    "checks.within_rounding": "within_rounding",
     "device": "Device DeviceInfo DeviceUnavailable NotTraceable Trace UnknownDevice",
     "inputs.recipes": "mixed sample",
+    "inputs.shapes": "edge_shapes",
     "numerics.assertions": "assert_bitwise assert_close assert_pcc assert_psnr assert_ulp compare",
     "numerics.comparison": "Comparison",
     "numerics.errors": "ParityError WeakCheckWarning",

@@ -2,69 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from pytest_hwparity.checks.buffers import Buffers, UploadOptions, host_copies
-from pytest_hwparity.checks.judging import Accept, Judge, same_bits
-from pytest_hwparity.checks.poison import decoy, input_poison
+from pytest_hwparity.checks.buffers import Buffers
+from pytest_hwparity.checks.cases import Case, Cases, call, identical
+from pytest_hwparity.checks.cases import Check as Check
+from pytest_hwparity.checks.judging import Judge, same_bits
+from pytest_hwparity.checks.poison import input_poison
 from pytest_hwparity.device import Device, DeviceUnavailable, NotTraceable, Trace
-from pytest_hwparity.numerics.assertions import assert_bitwise
 from pytest_hwparity.numerics.errors import ParityError
 from pytest_hwparity.numerics.trees import map_leaves, named_leaves
 from pytest_hwparity.stages import TRACE_STAGES
-
-
-@dataclass(frozen=True)
-class Check:
-    """What a kernel should equal. The fields are the arguments of `hw.check`."""
-
-    kernel: Any
-    inputs: Callable[[np.random.Generator], Any]
-    reference: Callable[..., Any] | None = None
-    baseline: Any = None
-    accept: Accept = assert_bitwise
-    inplace: bool | str | int | Collection[str | int] = False
-    deterministic: bool = True
-    upload: UploadOptions | None = None
-
-    def __post_init__(self) -> None:
-        __tracebackhide__ = True
-        if self.reference is None and self.baseline is None:
-            raise TypeError("there is nothing to compare with; give hw.check a `reference` or a `baseline`")
-        for name, example in (
-            ("inputs", "rng: (x, y)"),
-            ("reference", "x, y: x + y"),
-            ("accept", "a, e: ..."),
-        ):
-            value = getattr(self, name)
-            if not callable(value) and (value is not None or name != "reference"):
-                raise TypeError(
-                    f"`{name}` is a {type(value).__name__}; pass a function, as in {name}=lambda {example}"
-                )
-
-
-@dataclass(frozen=True)
-class _Case:
-    """Host inputs, and what they should give by each oracle. A decoy has no oracle."""
-
-    values: Any
-    expected: dict[str, Any]
 
 
 class Protocol:
     """One run of a check on a device. `seed` decides every input."""
 
     def __init__(self, device: Device, check: Check, seed: int, judge: Judge) -> None:
-        self._device, self._check, self._seed, self._judge = device, check, seed, judge
+        self._device, self._check, self._judge = device, check, judge
         self._buffers = Buffers(device, check.upload)
-        # While these live, no later output can be allocated on top of a right answer.
-        self._held: list[Any] = []
+        self._cases = Cases(device, check, seed, self._buffers)
 
     def run(self, skip_trace: str = "") -> Any:
         """Return the outputs of `eager-1`, on the host. `skip_trace` is a reason to stop after `eager-2`."""
@@ -80,15 +40,15 @@ class Protocol:
                     self._judge.observer.finished(stage, "not run", str(reason))
             return outputs
         finally:
-            self._held.clear()
+            self._cases.release()
 
-    def _eager(self) -> tuple[_Case, Any]:
+    def _eager(self) -> tuple[Case, Any]:
         __tracebackhide__ = True
         with self._stage("eager-1"):
-            values = self._draw(0)
+            values = self._cases.draw(0)
             buffers = self._buffers.upload(values)
             outputs, first = self._call_eagerly("eager-1", buffers)
-            case = _Case(values, self._expect(values))
+            case = self._cases.answered(values)
             self._accept("eager-1", first, case)
 
         with self._stage("eager-2"):
@@ -114,17 +74,27 @@ class Protocol:
                 )
             else:
                 self._accept("eager-2", second, case)
+            if self._check.refill:
+                self._refill(new_buffers, case)
         return case, first
+
+    def _refill(self, buffers: Any, first: Case) -> None:
+        __tracebackhide__ = True
+        if case := self._cases.for_refill(first):
+            self._buffers.write(buffers, case.values)
+            _, result = self._call_eagerly("eager-2", buffers)
+            hint = "other values in the last call's buffers: look for something cached by address or by shape"
+            self._accept("eager-2", result, case, hint)
 
     def _call_eagerly(self, stage: str, buffers: Any) -> tuple[Any, Any]:
         __tracebackhide__ = True
         before = self._read_only_inputs(buffers)
-        outputs = _call(self._kernel, buffers)
+        outputs = call(self._kernel, buffers)
         downloaded = self._buffers.download(outputs, "the kernel")
         self._require_unchanged(stage, buffers, before)
         return outputs, downloaded
 
-    def _traced(self, first: _Case) -> None:
+    def _traced(self, first: Case) -> None:
         __tracebackhide__ = True
         if type(self._device).capture is Device.capture:
             raise NotTraceable("the device has no trace")
@@ -134,13 +104,13 @@ class Protocol:
         try:
             with self._stage("capture"):
                 # Some devices forbid allocation after a capture, so baselines run before it.
-                recorded, *replays = self._trace_cases(first)
+                recorded, *replays = self._cases.for_trace(first)
                 buffers = [self._buffers.upload(case.values) for case in recorded]
 
                 def record(*tensors: Any) -> list[Any]:
                     remaining = iter(tensors)
                     calls = map_leaves(lambda _: next(remaining), buffers)
-                    return [_call(self._kernel, call) for call in calls]
+                    return [call(self._kernel, arguments) for arguments in calls]
 
                 trace = self._device.capture(record, list(named_leaves(buffers).values()))
                 if trace.empty:
@@ -153,47 +123,27 @@ class Protocol:
             if trace is not None:
                 trace.release()
 
-    def _trace_cases(self, first: _Case) -> list[list[_Case]]:
-        """The two calls' inputs for the capture and for each replay."""
-        __tracebackhide__ = True
-
-        def draw(number: int) -> Any:
-            values = self._draw(number)
-            if _layout(values) != _layout(first.values):
-                raise NotTraceable(
-                    "`inputs` gives other shapes or formats each time, and a trace has fixed ones"
-                )
-            return values
-
-        other = draw(1)
-        if not _identical(other, first.values):
-            fresh = [_Case(values, self._expect(values)) for values in map(draw, range(2, 6))]
-            return [[_Case(first.values, {}), _Case(other, {})], fresh[:2], fresh[2:]]
-        # `inputs` ignores its generator, as under @given. Only the test's own values can be judged
-        # fairly, so they take turns with decoys: each buffer still changes every time.
-        half, quarter = (_Case(map_leaves(lambda x, n=n: decoy(x, n), other), {}) for n in (1, 2))  # type: ignore[misc]
-        return [[half, quarter], [first, half], [quarter, first]]
-
-    def _replay(self, stage: str, trace: Trace, buffers: list[Any], cases: list[_Case]) -> None:
+    def _replay(self, stage: str, trace: Trace, buffers: list[Any], cases: list[Case]) -> None:
         __tracebackhide__ = True
         # Outputs first: an output may be an input.
         for outputs, case in zip(trace.outputs, cases, strict=True):
             left_over = self._buffers.download(outputs, "the kernel")
-            self._buffers.poison(outputs, left_over, next(iter(case.expected.values()), left_over))
-        for call, case in zip(buffers, cases, strict=True):
-            self._buffers.write(call, case.values)
-        before = [self._read_only_inputs(call) for call in buffers]
+            right = next((answer.tensors for answer in case.answers.values()), left_over)
+            self._buffers.poison(outputs, left_over, right)
+        for arguments, case in zip(buffers, cases, strict=True):
+            self._buffers.write(arguments, case.values)
+        before = [self._read_only_inputs(arguments) for arguments in buffers]
         trace.replay()
         results = [self._buffers.download(outputs, "the kernel") for outputs in trace.outputs]
         for number, (result, case) in enumerate(zip(results, cases, strict=True), 1):
             hint = f"this is call {number} of the 2 in the trace, and the eager calls passed: " + (
                 "both calls hold one result, so the replay wrote nothing or they share a buffer"
-                if _identical(*results)
+                if identical(*results)
                 else "look for a value or an address fixed at capture, or state kept between calls"
             )
             self._accept(stage, result, case, hint)
-        for call, snapshot in zip(buffers, before, strict=True):
-            self._require_unchanged(stage, call, snapshot)
+        for arguments, snapshot in zip(buffers, before, strict=True):
+            self._require_unchanged(stage, arguments, snapshot)
 
     @contextmanager
     def _stage(self, stage: str) -> Iterator[None]:
@@ -213,35 +163,11 @@ class Protocol:
     def _kernel(self) -> Callable[..., Any]:
         return self._device.prepare(self._check.kernel)
 
-    @cached_property
-    def _baseline(self) -> Callable[..., Any]:
-        return self._device.prepare(self._check.baseline)
-
-    def _draw(self, number: int) -> Any:
+    def _accept(self, stage: str, actual: Any, case: Case, hint: str = "") -> None:
         __tracebackhide__ = True
-        values = self._check.inputs(np.random.default_rng([self._seed, number]))
-        if not isinstance(values, tuple | list | Mapping):
-            values = (values,)
-        return host_copies(values, "`inputs`", "return a tuple or dict of numpy arrays")
-
-    def _expect(self, values: Any) -> dict[str, Any]:
-        __tracebackhide__ = True
-        expected = {}
-        if self._check.reference is not None:
-            result = _call(self._check.reference, map_leaves(np.copy, values))
-            expected["the reference"] = host_copies(result, "the reference", "return numpy arrays")
-            self._held.append(result)
-        if self._check.baseline is not None:
-            result = _call(self._baseline, self._buffers.upload(values))
-            expected["the baseline"] = self._buffers.download(result, "the baseline")
-            self._held.append(result)
-        return expected
-
-    def _accept(self, stage: str, actual: Any, case: _Case, hint: str = "") -> None:
-        __tracebackhide__ = True
-        for against, expected in case.expected.items():
+        for against, (expected, accept) in case.answers.items():
             self._judge.outputs(
-                stage, self._check.accept, actual, expected, against=against, inputs=case.values, hint=hint
+                stage, accept, actual, expected, against=against, inputs=case.values, hint=hint
             )
 
     def _read_only_inputs(self, buffers: Any) -> dict[str, Any]:
@@ -266,17 +192,3 @@ class Protocol:
                 raise self._judge.failure(
                     stage, f'the kernel changed input "{name}"', str(error), hint, comparison=error.comparison
                 ) from None
-
-
-def _call(function: Callable[..., Any], arguments: Any) -> Any:
-    __tracebackhide__ = True
-    return function(**arguments) if isinstance(arguments, Mapping) else function(*arguments)
-
-
-def _layout(tree: Any) -> dict[str, object]:
-    return {name: (array.shape, array.dtype) for name, array in named_leaves(tree).items()}
-
-
-def _identical(one: Any, other: Any) -> bool:
-    pairs = zip(named_leaves(one).values(), named_leaves(other).values(), strict=False)
-    return all(a.tobytes() == b.tobytes() for a, b in pairs)

@@ -18,15 +18,15 @@ def normal(rng: Generator, grid: Grid, fmt: Format) -> Array:
 
 
 def wide(rng: Generator, grid: Grid, fmt: Format) -> Array:
-    lowest, highest = fmt.min_exponent, _max_exponent(fmt)
+    lowest, highest = fmt.min_exponent, max_exponent(fmt)
     if fmt.bits > 8:
         # Half the exponents keep a product finite. Narrower formats are widened before any arithmetic.
         lowest, highest = lowest // 2, highest // 2 - 1
-    return _log_uniform(rng, grid, lowest, highest)
+    return log_uniform(rng, grid, lowest, highest)
 
 
 def full_range(rng: Generator, grid: Grid, fmt: Format) -> Array:
-    values = _log_uniform(rng, grid, fmt.min_exponent, _max_exponent(fmt))
+    values = log_uniform(rng, grid, fmt.min_exponent, max_exponent(fmt))
     return scatter(rng, values, [fmt.max, fmt.min, 2.0**fmt.min_exponent, smallest_positive(fmt)])
 
 
@@ -52,7 +52,7 @@ def negative(rng: Generator, grid: Grid, fmt: Format) -> Array:
 
 
 def constant_rows(rng: Generator, grid: Grid, fmt: Format) -> Array:
-    return level_rows(_log_uniform(rng, grid, -1, 1))
+    return level_rows(log_uniform(rng, grid, -1, 1))
 
 
 def ties(rng: Generator, grid: Grid, fmt: Format) -> Array:
@@ -93,7 +93,7 @@ def scatter(rng: Generator, values: Array, extras: list[float]) -> Array:
     return values
 
 
-def _max_exponent(fmt: Format) -> int:
+def max_exponent(fmt: Format) -> int:
     return math.frexp(fmt.max)[1] - 1
 
 
@@ -101,7 +101,7 @@ def _signs(rng: Generator, grid: Grid) -> Array:
     return rng.choice([-1.0, 1.0], grid)
 
 
-def _log_uniform(rng: Generator, grid: Grid, lowest: int, highest: int) -> Array:
+def log_uniform(rng: Generator, grid: Grid, lowest: int, highest: int) -> Array:
     exponents = rng.integers(lowest, highest, grid, dtype=np.int32, endpoint=True)
     return np.asarray(np.ldexp(rng.uniform(1, 2, grid), exponents) * _signs(rng, grid))
 

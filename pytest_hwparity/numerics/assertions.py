@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import numbers
 import warnings
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -49,7 +50,7 @@ def assert_psnr(
     `peak` defaults to the largest magnitude in `expected`.
     """
     min_db = _limit("min_db", min_db, highest=math.inf)
-    max_abs, peak = _optional_limit("max_abs", max_abs), _optional_limit("peak", peak)
+    max_abs, peak = optional_limit("max_abs", max_abs), optional_limit("peak", peak)
     if peak == 0:
         raise ValueError("peak must be above 0; leave it out to use the largest magnitude in expected")
     return _check(actual, expected, Psnr(min_db, max_abs, peak))
@@ -62,7 +63,7 @@ def assert_close(
 
     NaN matches NaN, and an infinity matches only itself.
     """
-    return _check(actual, expected, Close(_optional_limit("rtol", rtol), _optional_limit("atol", atol)))
+    return _check(actual, expected, Close(optional_limit("rtol", rtol), optional_limit("atol", atol)))
 
 
 def assert_ulp(actual: Any, expected: Any, max_ulp: float = 1) -> Comparison:
@@ -87,20 +88,27 @@ def compare(actual: Any, expected: Any) -> Comparison:
 
 
 def _check(actual: Any, expected: Any, rule: Rule) -> Comparison:
-    pairs, problems = pair_up(actual, expected, rule.peak)
+    return judge_each(actual, expected, lambda name: rule, rule.peak)
+
+
+def judge_each(
+    actual: Any, expected: Any, rule_of: Callable[[str], Rule], peak: float | None = None
+) -> Comparison:
+    """An assertion that holds each output to the rule that its name gives."""
+    pairs, problems = pair_up(actual, expected, peak)
     comparison = Comparison(pairs)
     sections = [section(name, lines) for name, lines in problems]
     with np.errstate(all="ignore"):
         for name, pair in pairs.items():
-            pair.verdict = rule.judge(pair)
+            pair.verdict = rule_of(name).judge(pair)
             if not pair.verdict.passed:
                 sections.append(section(name, failure_lines(pair, pair.verdict)))
         if sections:
             raise ParityError("\n".join(sections), None if problems else comparison.freeze())
-        weaknesses = {name: weakness_of(pair, rule) for name, pair in pairs.items()}
+        weaknesses = {name: weakness_of(pair, rule_of(name)) for name, pair in pairs.items()}
     for name, weakness in weaknesses.items():
         if weakness:
-            warnings.warn(f"{subject(name)} passed, but {weakness}", WeakCheckWarning, stacklevel=3)
+            warnings.warn(f"{subject(name)} passed, but {weakness}", WeakCheckWarning, stacklevel=4)
     announce_pass(comparison)
     return comparison
 
@@ -119,7 +127,7 @@ def _limit(name: str, value: Any, highest: float = _LARGEST) -> float:
     raise ValueError(f"{name} must be {wanted}, not {_shown(value)}")
 
 
-def _optional_limit(name: str, value: Any) -> float | None:
+def optional_limit(name: str, value: Any) -> float | None:
     return None if value is None else _limit(name, value)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from pytest_hwparity.checks.buffers import UploadOptions
 from pytest_hwparity.checks.judging import Accept, Judge
 from pytest_hwparity.checks.observer import Judgement, Observer, Status
 from pytest_hwparity.checks.protocol import Check, Protocol
+from pytest_hwparity.checks.sweep import EXACT, Sweep
 from pytest_hwparity.device import Device, DeviceInfo
 from pytest_hwparity.numerics.assertions import assert_bitwise
 from pytest_hwparity.numerics.convert import to_numpy
@@ -80,17 +82,48 @@ class Hardware:
         """
         __tracebackhide__ = True
         check = Check(fn, inputs, reference, baseline, accept, inplace, deterministic, upload)
+        return self._run(check, seed_of(self._item), trace=trace)
+
+    def sweep(
+        self,
+        fn: Any,
+        *,
+        inputs: Callable[[Any], Any],
+        reference: Callable[..., Any] | None = None,
+        baseline: Any = None,
+        accept: Accept = EXACT,
+        without: str | Collection[str] = (),
+        inplace: bool | str | int | Collection[str | int] = False,
+        deterministic: bool = True,
+        trace: bool = True,
+        upload: UploadOptions | None = None,
+    ) -> None:
+        """`check`, once for each kind of input: zeros, ties, cancellation, NaN and so on.
+
+        Args:
+            inputs: is passed `draw`, and makes each array with `draw(shape, dtype)`.
+            accept: by default the same bits, with any NaN for a NaN. `within_rounding()` suits the rest.
+            without: the names of rounds to leave out, such as "nan".
+        """
+        __tracebackhide__ = True
+        check = Check(fn, inputs, reference, baseline, accept, inplace, deterministic, upload)
+        Sweep(check, without, seed_of(self._item)).run(partial(self._run, trace=trace))
+
+    def _run(self, check: Check, seed: int, sweep_round: str = "", *, trace: bool) -> Any:
+        __tracebackhide__ = True
         where = f"{self.info.id} ({self.info.kind})"
         if "shape" in parameters(self._item):
             where += f", shape {parameters(self._item)['shape']}"
+        if sweep_round:
+            where += f", {sweep_round}"
         skip_trace = ""
         if settings(self._item.config).no_trace:
             skip_trace = "--no-trace"
         elif not trace:
             skip_trace = "the test passes trace=False"
-        judge = Judge(self.observer, where, rerun_line(self._item))
+        judge = Judge(self.observer, where, rerun_line(self._item), check.deterministic)
         try:
-            return Protocol(self.device, check, seed_of(self._item), judge).run(skip_trace)
+            return Protocol(self.device, check, seed, judge).run(skip_trace)
         except Exception as error:
             fault_in(self._item, error)  # before the test can catch it
             raise
