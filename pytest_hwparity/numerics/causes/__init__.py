@@ -58,11 +58,6 @@ def _of_the_whole(case: Case) -> list[Cause]:
 
 def _of_some_elements(case: Case) -> list[Cause | None]:
     edges = [specials.flush_to_zero(case), specials.saturation(case)]
-    unit = regions.tail(case) or regions.single_block(case)
-    fill = [leftovers.unwritten(case), specials.non_finite(case)]
-    if case.faults.held and np.isinf(case.faults.held).all():
-        fill.reverse()  # infinity comes from overflow more often than from poison
-    places = [unit, *fill, permuted(case), None if unit else regions.several_blocks(case)]
     bits = [specials.signed_zero(case), specials.nan_payload(case)]
     rounding = [precision.truncation(case), precision.lower_precision(case)]
     if not any(rounding):
@@ -70,7 +65,23 @@ def _of_some_elements(case: Case) -> list[Cause | None]:
     rest = [*rounding, leftovers.outlier(case)]
     if case.pair.integral:
         rest.reverse()  # an index or a count that is off by one was not rounded
-    return [*edges, *places, *bits, *rest]
+    return [*edges, *_of_places(case), *bits, *rest]
+
+
+def _of_places(case: Case) -> list[Cause | None]:
+    tail = regions.tail(case)
+    block = None if tail else regions.single_block(case)
+    unwritten, non_finite = leftovers.unwritten(case), specials.non_finite(case)
+    held = case.faults.held or [0.0]
+    if np.isinf(held).all():
+        # Infinity comes from overflow more often than from poison.
+        ranked = [tail, block, non_finite, unwritten]
+    elif block and np.isnan(held).all() and regions.is_tile(case):
+        # Arithmetic spreads a NaN along a row or a column. A tile of them is poison that was left there.
+        ranked = [unwritten, block, non_finite]
+    else:
+        ranked = [tail, block, unwritten, non_finite]
+    return [*ranked, permuted(case), None if tail or block else regions.several_blocks(case)]
 
 
 def _parts(array: Array) -> tuple[Array, Array]:

@@ -91,6 +91,11 @@ def single_block(case: Case) -> Cause | None:
     return _box_cause(case, ranges)
 
 
+def is_tile(case: Case) -> bool:
+    """Whether the `single_block` is a tile, and not a row, a column or a channel."""
+    return any(len(indices) > 1 for indices in (_aligned_box(case, tiles=1) or {}).values())
+
+
 def _is_band(case: Case, ranges: dict[int, range]) -> bool:
     ((axis, indices),) = ranges.items()
     return len(indices) > 1 and case.pair.size // case.pair.shape[axis] > TILE

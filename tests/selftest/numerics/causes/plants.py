@@ -180,8 +180,8 @@ def offset(rng):
     return scene.stored(scene.good + (size if FORMATS[scene.format].inexact else np.ceil(size))), scene
 
 
-def fill_value(rng, scene):
-    return pick(rng, (0, 0, 7, np.nan) if FORMATS[scene.format].inexact else (0, 99))
+def fill_value(rng, scene, nan=np.nan):
+    return pick(rng, (0, 0, 7, nan) if FORMATS[scene.format].inexact else (0, 99))
 
 
 def unwritten(rng):
@@ -193,8 +193,12 @@ def unwritten(rng):
     return scene.stored(scene.good), scene
 
 
-def spoil(rng, scene, region, fill):
-    wrong = (scene.like_good(rng), scene.like_good(rng), np.full(scene.good.shape, fill_value(rng, scene)))
+def spoil(rng, scene, region, fill, nan=np.nan):
+    wrong = (
+        scene.like_good(rng),
+        scene.like_good(rng),
+        np.full(scene.good.shape, fill_value(rng, scene, nan)),
+    )
     scene.good[region] = pick(rng, wrong if fill else wrong[:2])[region]
     return scene.stored(scene.good), scene
 
@@ -214,7 +218,9 @@ def block(rng):
         row, column = (rng.integers(side - 1) for side in shape[-2:])
         regions += [(..., *tiles), (..., row, slice(None)), (..., column)]
     regions += [(rng.integers(shape[0]),)] * (len(shape) == 3)
-    return spoil(rng, draw_scene(rng, shape), pick(rng, regions), fill=True)
+    scene, region = draw_scene(rng, shape), pick(rng, regions)
+    # A tile of NaN is named `unwritten` first, and the examples have those.
+    return spoil(rng, scene, region, fill=True, nan=7 if region == (..., *tiles) else np.nan)
 
 
 def transposed(rng):
