@@ -14,6 +14,7 @@ import numpy as np
 
 from pytest_hwparity.files.ieb_tables import NEWEST, TABLES, fitting
 from pytest_hwparity.files.stored import BadFile, Shape, checked_shape, map_array, require_bytes
+from pytest_hwparity.numerics.blocks import native
 from pytest_hwparity.numerics.formats import Array, Format, format_of
 
 MOST_DIMENSIONS = 7
@@ -140,8 +141,7 @@ def write_ieb(path: Path, array: Array, table: str = NEWEST) -> None:
     if array.ndim > MOST_DIMENSIONS or max(array.shape, default=0) >= 2**32:
         raise ValueError(f"IEB holds up to {MOST_DIMENSIONS} dimensions of 32 bits each, not {array.shape}")
     sides = [*array.shape, *[0] * (MOST_DIMENSIONS - array.ndim)]
-    native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
     with path.open("wb") as file:
         file.write(_FRONT.pack(_MAGIC, _VERSION, codes[array.dtype.name], array.ndim, *sides, _NO_SCALES))
         file.write(_EXTENTS[72].pack(72, array.nbytes, 0, 0))
-        file.write(native.reshape(-1).view(np.uint8).data)
+        file.write(native(array).reshape(-1).view(np.uint8).data)

@@ -119,8 +119,12 @@ def _unpack(where: str, path: Path, member: zipfile.ZipInfo, header: _Header) ->
         return map_array(unpacked, *header)
 
 
+def starts_as_pickle(start: bytes) -> bool:
+    return b"\x80\x02" <= start[:2] <= b"\x80\x05"
+
+
 def _refuse_pickle(where: str, start: bytes) -> None:
-    if b"\x80\x02" <= start[:2] <= b"\x80\x05":
+    if starts_as_pickle(start):
         raise BadFile(f"{where} is {PICKLE_REFUSED}")
 
 

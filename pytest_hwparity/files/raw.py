@@ -8,7 +8,7 @@ import re
 from functools import partial
 from pathlib import Path
 
-from pytest_hwparity.files.npy import PICKLE_REFUSED
+from pytest_hwparity.files.npy import PICKLE_REFUSED, starts_as_pickle
 from pytest_hwparity.files.stored import BadFile, Layout, Shape, Stored, checked_shape, map_array
 from pytest_hwparity.numerics.formats import Format
 
@@ -41,7 +41,7 @@ def refuse_other_content(path: Path) -> None:
             f"{path} is a zip archive, not raw elements. If numpy.savez wrote it, name it .npz; "
             f"if torch.save did, it holds {PICKLE_REFUSED}"
         )
-    if b"\x80\x02" <= start[:2] <= b"\x80\x05" and (last == b"." or _OLD_TORCH_MAGIC in start[:32]):
+    if starts_as_pickle(start) and (last == b"." or _OLD_TORCH_MAGIC in start[:32]):
         raise BadFile(f"{path} is {PICKLE_REFUSED}")
     wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = start.decode("utf-16" if wide else "utf-8-sig", "replace")[:1024]

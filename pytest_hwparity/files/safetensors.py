@@ -16,6 +16,7 @@ import numpy as np
 
 from pytest_hwparity.files.stored import BadFile, Layout, Stored, checked_shape, map_array, require_bytes
 from pytest_hwparity.files.versions import FORMAT_VERSION, require_known_version
+from pytest_hwparity.numerics.blocks import native
 from pytest_hwparity.numerics.formats import FORMATS, Array
 
 #: What a bare tensor, which has no name, is stored as.
@@ -51,10 +52,8 @@ def encode(tensors: Mapping[str, Array], **facts: Any) -> bytes:
         raise ValueError(f'safetensors reserves the name "{_METADATA}"; rename that tensor')
     plain, formats = {}, {}
     for name, array in tensors.items():
-        if not array.dtype.isnative:
-            array = array.byteswap().view(array.dtype.newbyteorder("="))
         # The library takes a tensor's memory as it lies, whatever its strides.
-        array = np.asarray(array, order="C")
+        array = native(array).reshape(array.shape)
         if array.dtype.name not in _WRITTEN.values():
             formats[name] = array.dtype.name
             array = array.reshape(-1).view(np.uint8).reshape(*array.shape, array.itemsize)

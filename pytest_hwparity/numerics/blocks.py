@@ -38,7 +38,7 @@ def blocks(*arrays: Array, elements: int = BLOCK_ELEMENTS) -> Iterator[tuple[int
         arrays = tuple(array.reshape(-1) for array in arrays)
     offset = 0
     for index in block_slices(arrays[0].shape, elements):
-        pieces = [_native(array[index]).reshape(-1) for array in arrays]
+        pieces = [native(array[index]).reshape(-1) for array in arrays]
         yield offset, pieces
         offset += pieces[0].size
 
@@ -46,10 +46,11 @@ def blocks(*arrays: Array, elements: int = BLOCK_ELEMENTS) -> Iterator[tuple[int
 def element_at(array: Array, index: tuple[int, ...]) -> Array:
     """One element as a block. Reading a scalar can quieten a signalling NaN, or ignore the byte order."""
     where: tuple[Any, ...] = (*index, ...)
-    return _native(array[where])
+    return native(array[where])
 
 
-def _native(piece: Array) -> Array:
+def native(piece: Array) -> Array:
+    """`piece`, contiguous, in native byte order and with at least one axis. No bit of a NaN changes."""
     if piece.dtype.isnative:
         return np.ascontiguousarray(piece)
     return np.ascontiguousarray(piece).byteswap().view(piece.dtype.newbyteorder("="))

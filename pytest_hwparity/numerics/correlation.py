@@ -65,7 +65,7 @@ class Moments:
             mean_gap = times_power_of_two(np.asarray(self.actual_mean), min(shift, 1000)) - self.expected_mean
             systematic = (gain - 1) ** 2 * variance + np.abs(mean_gap) ** 2
             scatter = np.ldexp(self.actual_squares * (1 - self.pcc**2) / self.count, min(2 * shift, 500))
-            step = max(2.0 ** (1 - fmt.precision) if fmt.inexact else 0.0 for fmt in formats)
+            step = max(fmt.epsilon if fmt.inexact else 0.0 for fmt in formats)
             rounding = step**2 * (variance + abs(self.expected_mean) ** 2)
             if systematic <= max(
                 _NEGLIGIBLE_SHARE**2 * variance, rounding, scatter * min(1, 50 / self.count)

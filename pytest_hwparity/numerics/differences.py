@@ -22,7 +22,7 @@ from pytest_hwparity.numerics.ulp import (
     steps_between,
     steps_by_bits,
 )
-from pytest_hwparity.numerics.values import bits_differ, dot, times_power_of_two, widen
+from pytest_hwparity.numerics.values import bits_differ, dot, same_value, times_power_of_two, widen
 
 # Half a dozen float64 arrays of this length stay in a core's cache.
 EXACT_BLOCK = 1 << 14
@@ -57,9 +57,9 @@ class Differences:
         finite = np.isfinite(self.got) & np.isfinite(self.want)
         if finite.all():
             return
-        matched = _same_value(self.got.real, self.want.real)
+        matched = same_value(self.got.real, self.want.real)
         if self._is_complex:
-            matched &= _same_value(self.got.imag, self.want.imag)
+            matched &= same_value(self.got.imag, self.want.imag)
         self.non_finite, self.unmatched = ~finite, ~(finite | matched)
         self.got, self.want = np.where(finite, self.got, 0), np.where(finite, self.want, 0)
         self.got_remainder, self.want_remainder = (
@@ -161,8 +161,3 @@ def differences(actual: Array, expected: Array) -> Iterator[Differences]:
 
 def _or_zero(remainder: Array | None) -> Any:
     return 0.0 if remainder is None else remainder
-
-
-def _same_value(left: Array, right: Array) -> Array:
-    same: Array = (left == right) | (np.isnan(left) & np.isnan(right))
-    return same

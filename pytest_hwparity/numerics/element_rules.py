@@ -34,8 +34,8 @@ def default_tolerance(fmt: Format) -> tuple[float, float]:
         return 0.0, 0.0
     if fmt.name in _TOLERANCES:
         return _TOLERANCES[fmt.name]
-    rtol = 2.0 ** (1 - fmt.precision) * (1 if fmt.precision > 2 else 0.5)
-    return rtol, rtol * 2.0**fmt.min_exponent
+    rtol = fmt.epsilon * (1 if fmt.precision > 2 else 0.5)
+    return rtol, rtol * fmt.smallest_normal
 
 
 class ElementRule(Rule, ABC):
@@ -60,13 +60,13 @@ class ElementRule(Rule, ABC):
         limit = self.limit(pair)
         if pair.size == 0 or self.is_proven(pair):
             return Verdict(True, limit)
-        count, worst_at, worst = 0, None, -1.0
+        count, worst_at, worst = 0, None, 0.0
 
         def watch(block: Differences) -> None:
             nonlocal count, worst_at, worst
             places, badness = self.offenders(pair, block)
             count += places.size
-            if places.size and float(badness.max()) > worst:
+            if places.size and (worst_at is None or float(badness.max()) > worst):
                 worst, worst_at = float(badness.max()), block.offset + int(places[badness.argmax()])
 
         pair.measure(watch)

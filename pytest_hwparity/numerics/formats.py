@@ -37,6 +37,19 @@ class Format:
     def inexact(self) -> bool:
         return self.kind in ("float", "complex")
 
+    @property
+    def epsilon(self) -> float:
+        """The step above 1. This and the next two are for inexact formats."""
+        return 2.0 ** (1 - self.precision)
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0**self.min_exponent
+
+    @property
+    def smallest_subnormal(self) -> float:
+        return self.smallest_normal * self.epsilon
+
     def __str__(self) -> str:
         return self.name
 

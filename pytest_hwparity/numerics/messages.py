@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pytest_hwparity.numerics.blocks import element_at
 from pytest_hwparity.numerics.formats import Array, Format
 from pytest_hwparity.numerics.pair import TensorComparison, Verdict
-from pytest_hwparity.numerics.values import bits_of
+from pytest_hwparity.numerics.values import hex_bits
 
 
 def subject(name: str) -> str:
@@ -57,10 +57,8 @@ def _element(pair: TensorComparison, index: tuple[int, ...]) -> str:
 
 def _value(array: Array, index: tuple[int, ...], fmt: Format) -> str:
     element = element_at(array, index)
-    parts = bits_of(element)
-    bits = " ".join(f"0x{int(part):0{2 * parts.itemsize}x}" for part in parts)
     shortest = element[0] if fmt.precision == 24 else element[0].item()
-    return f"{shortest!s} ({bits})"
+    return f"{shortest!s} ({hex_bits(element)})"
 
 
 def _figures(pair: TensorComparison) -> str:

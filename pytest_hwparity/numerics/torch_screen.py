@@ -18,7 +18,7 @@ from pytest_hwparity.numerics.correlation import Moments
 from pytest_hwparity.numerics.formats import Format
 from pytest_hwparity.numerics.screen import ErrorBounds, cautious_tolerance
 from pytest_hwparity.numerics.ulp import steps_between
-from pytest_hwparity.numerics.values import exact_float
+from pytest_hwparity.numerics.values import exact_float, same_value
 
 # ROCm builds call their devices "cuda" too. Other device types may lack float64, and go to the host.
 DEVICE_TYPES = {"cuda"}
@@ -62,7 +62,7 @@ class TorchScreen:
 
         def close_or_matched(got: Any, want: Any) -> Any:
             got, want = self._as(got, dtype), self._as(want, dtype)
-            return (excess(got, want) <= atol) | _same_value(got, want)
+            return (excess(got, want) <= atol) | same_value(got, want)
 
         worst = self._gather(lambda got, want: [excess(got, want).max()], self._scratch(dtype, 2))
         if np.isnan(worst).any():
@@ -80,7 +80,7 @@ class TorchScreen:
         def near_or_matched(got: Any, want: Any) -> Any:
             got, want = got.double(), want.double()
             near = steps_between(got, want, self._formats[0], self._torch).abs_() <= max_ulp
-            return (near & got.isfinite() & want.isfinite()) | _same_value(got, want)
+            return (near & got.isfinite() & want.isfinite()) | same_value(got, want)
 
         return self._all(near_or_matched, self._scratch(np.float64, 12))
 
@@ -155,7 +155,3 @@ class TorchScreen:
 
     def _all(self, test: Any, scratch: int) -> bool:
         return bool(self._gather(lambda got, want: [test(got, want).all()], scratch).all())
-
-
-def _same_value(got: Any, want: Any) -> Any:
-    return (got == want) | (got.isnan() & want.isnan())

@@ -57,12 +57,11 @@ def relative_error_below(steps: float, fmt: Format) -> float:
 
 def _position(values: Any, fmt: Format, xp: Any) -> tuple[Any, Any]:
     """Signed binades above the lowest, and signed steps from zero if the value were in the lowest."""
-    smallest_normal = 2.0**fmt.min_exponent
     fraction, exponent = xp.frexp(values)
     binades = xp.sign(values) * (exponent - (fmt.min_exponent + 1))
     steps = fraction * 2.0**fmt.precision
-    subnormal = abs(values) < smallest_normal
+    subnormal = abs(values) < fmt.smallest_normal
     if subnormal.any():
         binades = xp.where(subnormal, 0.0, binades)
-        steps = xp.where(subnormal, values / smallest_normal * 2.0 ** (fmt.precision - 1), steps)
+        steps = xp.where(subnormal, values / fmt.smallest_normal * 2.0 ** (fmt.precision - 1), steps)
     return binades, steps

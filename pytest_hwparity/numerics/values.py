@@ -49,6 +49,17 @@ def bits_of(block: Array) -> Array:
     return block.view(f"u{block.itemsize // 2 if np.iscomplexobj(block) else block.itemsize}")
 
 
+def hex_bits(block: Array) -> str:
+    """The bits of each part of `block`, as in "0x7fc00000"."""
+    parts = bits_of(block)
+    return " ".join(f"0x{part:0{2 * parts.itemsize}x}" for part in parts.tolist())
+
+
+def same_value(left: Any, right: Any) -> Any:
+    """Like `==`, but NaN equals NaN. It takes torch tensors too."""
+    return (left == right) | ((left != left) & (right != right))
+
+
 def bits_differ(actual: Array, expected: Array, *, any_nan: bool = False) -> Array:
     """Where two blocks of one format have different bits."""
     differ: Array = bits_of(actual) != bits_of(expected)

@@ -65,8 +65,8 @@ def forward(scale: str, magnitude: Callable[..., Array], neutral: int = 0) -> Bo
     def limit(fmt: Format, operands: Sequence[Array], exact: Array, ulp: Array) -> Array:
         # Adding 0, or multiplying by 1, rounds nothing.
         terms = (operands[0] != neutral).sum(-1)
-        smallest = 2.0 ** (fmt.min_exponent - fmt.precision + 1)
-        allowed: Array = (_gamma(fmt, terms + 1) * magnitude(*map(np.abs, operands)) + terms * smallest) / ulp
+        underflow = terms * fmt.smallest_subnormal
+        allowed: Array = (_gamma(fmt, terms + 1) * magnitude(*map(np.abs, operands)) + underflow) / ulp
         return allowed
 
     return Bound(f"gamma(n+1) * {scale}", "the forward error bound for any order of operations", limit)

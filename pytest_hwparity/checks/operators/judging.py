@@ -74,7 +74,7 @@ class _Measured(NamedTuple):
 
 def _measure(operator: Operator, target: Format, operands: Sequence[Array], got: Array) -> _Measured:
     exact = operator.reference(*operands)
-    size, normal = np.abs(exact), 2.0**target.min_exponent
+    size, normal = np.abs(exact), target.smallest_normal
     ulp = np.ldexp(exact.dtype.type(1), np.frexp(np.clip(size, normal, target.max))[1] - target.precision)
     steps = exact / ulp
     expected = np.rint(steps) * ulp
@@ -108,7 +108,7 @@ def _any(masks: Sequence[Array]) -> Array:
 
 
 def _subnormal(values: Array, fmt: Format) -> Array:
-    found: Array = (values != 0) & (np.abs(values) < 2.0**fmt.min_exponent)
+    found: Array = (values != 0) & (np.abs(values) < fmt.smallest_normal)
     return found
 
 

@@ -46,8 +46,8 @@ def landmarks(fmt: Format) -> Array:
     if fmt.kind == "int":
         wanted = [0, 1, 2, 3, 7, 10, fmt.max // 2, fmt.max - 1, fmt.max]
         return np.array([v for v in {*wanted, *(-v for v in wanted), fmt.min} if v >= fmt.min], fmt.dtype)
-    normal = 2.0**fmt.min_exponent
-    sizes = [0, normal * 2.0 ** (1 - fmt.precision), normal / 2, normal, 0.5, 1, 2, 3, fmt.max, math.inf]
+    normal = fmt.smallest_normal
+    sizes = [0, fmt.smallest_subnormal, normal / 2, normal, 0.5, 1, 2, 3, fmt.max, math.inf]
     return round_to([*sizes, *(-float(size) for size in sizes), math.nan], fmt)
 
 
@@ -55,7 +55,7 @@ def _edges(fmt: Format) -> Array:
     if fmt.kind == "int":
         near = {s * (2**k + d) for k in range(fmt.bits + 1) for d in (-1, 0, 1) for s in (1, -1)}
         return np.array(sorted(v for v in near if fmt.min <= v <= fmt.max), fmt.dtype)
-    ends = [fmt.max, 2.0**fmt.min_exponent, 2.0 ** (fmt.min_exponent - fmt.precision + 1)]
+    ends = [fmt.max, fmt.smallest_normal, fmt.smallest_subnormal]
     sizes = [
         *(n + 0.5 for n in (1, 2, 3, 2 ** (fmt.precision - 1) - 1)),
         *(2.0**k for k in (fmt.precision - 1, fmt.precision, 31, 63)),

@@ -11,6 +11,7 @@ import numpy as np
 
 from pytest_hwparity.checks.operators.judging import ASPECTS, KINDS, Judged
 from pytest_hwparity.numerics.formats import Array, Format, format_of
+from pytest_hwparity.numerics.values import hex_bits
 
 _BINS_A_SIGN = 80
 
@@ -22,10 +23,6 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.integer):
         return int(value)
     return float(value) if math.isfinite(value) else str(float(value))
-
-
-def _bits(values: Array, index: int) -> str:
-    return f"0x{int(values.view(f'uint{values.itemsize * 8}')[index]):0{values.itemsize * 2}x}"
 
 
 def axis_position(x: Array, fmt: Format) -> Array:
@@ -78,9 +75,9 @@ class Tally:
             return
         example = {
             "inputs": [plain(operand[index]) for operand in operands],
-            "input_bits": [_bits(operand, index) for operand in operands if operand.ndim == 1],
+            "input_bits": [hex_bits(operand[[index]]) for operand in operands if operand.ndim == 1],
             "got": plain(got[index]),
-            "got_bits": _bits(got, index),
+            "got_bits": hex_bits(got[[index]]),
             "expected": plain(judged.expected[index]),
             "ulp": plain(error),
             "limit_ulp": plain(judged.limit[index]),

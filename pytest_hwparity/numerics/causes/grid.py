@@ -20,7 +20,7 @@ class Grid:
     def of(cls, fmt: Format) -> Grid:
         if not fmt.inexact:
             return cls(fmt.name, 0, 1.0)
-        return cls(fmt.name, fmt.precision, 2.0 ** (fmt.min_exponent - fmt.precision + 1))
+        return cls(fmt.name, fmt.precision, fmt.smallest_subnormal)
 
     @property
     def epsilon(self) -> float:

@@ -11,9 +11,10 @@ import numpy as np
 from pytest_hwparity.numerics.causes.case import Case
 from pytest_hwparity.numerics.causes.cause import Cause
 from pytest_hwparity.numerics.causes.matching import Move, match_moved, match_restored
-from pytest_hwparity.numerics.causes.pair import Pair, bits_of
+from pytest_hwparity.numerics.causes.pair import Pair
 from pytest_hwparity.numerics.causes.survey import TILE
 from pytest_hwparity.numerics.formats import Array
+from pytest_hwparity.numerics.values import bits_of
 
 FACE = TILE // 2
 Guesses = Iterator[tuple[str, Move]]

@@ -7,9 +7,10 @@ import numpy as np
 from pytest_hwparity.numerics.blocks import blocks
 from pytest_hwparity.numerics.causes.case import Case
 from pytest_hwparity.numerics.causes.cause import Cause, counted
-from pytest_hwparity.numerics.causes.pair import Pair, bits_of, take
+from pytest_hwparity.numerics.causes.pair import Pair, take
 from pytest_hwparity.numerics.causes.sample import spread_over
 from pytest_hwparity.numerics.causes.survey import equals
+from pytest_hwparity.numerics.values import hex_bits
 
 RUN = 8
 
@@ -29,7 +30,7 @@ def unwritten(case: Case) -> Cause | None:
     if pair.format.kind == "bool" and survey.wrong < min(RUN, pair.size):
         return None
     raw = take(pair.actual, survey.positions[:1])
-    fill = f"{value:g}" if value == 0 else f"{value:g} (0x{int(bits_of(raw)[0]):0{2 * raw.itemsize}x})"
+    fill = f"{value:g}" if value == 0 else f"{value:g} ({hex_bits(raw)})"
     region = _filled_region(case, value)
     if region:
         return Cause("unwritten", f"{region} holds {fill}")

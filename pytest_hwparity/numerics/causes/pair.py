@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pytest_hwparity.numerics.blocks import BLOCK_ELEMENTS, block_slices, blocks
-from pytest_hwparity.numerics.formats import Array, Format, format_of
+from pytest_hwparity.numerics.blocks import BLOCK_ELEMENTS, block_slices, native
+from pytest_hwparity.numerics.formats import Array, format_of
+from pytest_hwparity.numerics.values import exact_float
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,7 @@ class Pair:
         self.format = format_of(actual.dtype)
         self.expected_format = format_of(expected.dtype)
         self.integral = not (self.format.inexact or self.expected_format.inexact)
-        narrow = _fits_float32(self.format) and _fits_float32(self.expected_format)
-        self.narrowest_float: type[Any] = np.float32 if narrow else np.float64
+        self.narrowest_float: type[Any] = exact_float(self.format, self.expected_format) or np.float64
 
     def values(self, actual: Array, expected: Array, dtype: type[Any] = np.float64) -> Values:
         got, want = actual.astype(dtype, copy=False), expected.astype(dtype, copy=False)
@@ -94,19 +94,3 @@ def take(array: Array, positions: Array) -> Array:
     if array.flags.c_contiguous:
         return native(array.reshape(-1)[flat]).reshape(positions.shape)
     return native(array[np.unravel_index(flat, array.shape)]).reshape(positions.shape)
-
-
-def native(piece: Array) -> Array:
-    """`piece`, contiguous and in native byte order."""
-    if piece.dtype.isnative:
-        return np.ascontiguousarray(piece)
-    ((_, (flat,)),) = blocks(piece, elements=piece.size)
-    return flat.reshape(piece.shape)
-
-
-def bits_of(piece: Array) -> Array:
-    return piece.view(f"u{piece.itemsize}")
-
-
-def _fits_float32(fmt: Format) -> bool:
-    return fmt.bits <= (32 if fmt.inexact else 16)

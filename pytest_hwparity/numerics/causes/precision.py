@@ -61,7 +61,7 @@ def _cut_to_whole_numbers(case: Case) -> Cause | None:
     # Cutting and rounding part ways on about half of all values. Ties alone are far fewer.
     if side not in ("toward zero", "below") or most < np.count_nonzero(case.sample.values.expected) / 4:
         return None
-    sampled = "" if case.sample.whole else " sampled"
+    sampled = case.sample.qualifier
     how = "rounded down" if side == "below" else "cut to a whole number"
     return Cause(
         "truncation",
@@ -82,7 +82,7 @@ def _cut_to_grid(case: Case) -> Cause | None:
         return None
     target = f"{case.grid.precision} bits" if case.grid.precision else "a whole number"
     name = f" ({case.grid.name})" if case.grid.name else ""
-    sampled = "" if case.sample.whole else " sampled"
+    sampled = case.sample.qualifier
     return Cause(
         "truncation",
         f"{toward_zero:,} of {counted(steps.size, f'differing{sampled} element')} lie toward zero by at most "
@@ -134,7 +134,7 @@ def rounding_noise(case: Case) -> Cause | None:
     peak = np.abs(expected[np.isfinite(expected)]).max(initial=survey.largest_error)
     coarser = min(pair.format, pair.expected_format, key=lambda fmt: fmt.precision or math.inf)
     steps = survey.largest_error / float(Grid.of(coarser).step(np.array(peak)))
-    sampled = "" if case.sample.whole else " sampled"
+    sampled = case.sample.qualifier
     return Cause(
         "rounding-noise",
         f"{found} {survey.largest_error:.3g}, which is {steps:.3g} ULP of {coarser} "

@@ -21,6 +21,8 @@ class Sample:
     def __init__(self, pair: Pair) -> None:
         self.pair = pair
         self.whole = pair.size <= WHOLE_UP_TO
+        #: Goes before the noun in a claim that was tested on the sample.
+        self.qualifier = "" if self.whole else " sampled"
         budget = WHOLE_UP_TO if self.whole else SAMPLE_ELEMENTS
         height = pair.size // pair.width
         self.columns = spread_over(pair.width, max(SAMPLE_COLUMNS, budget // height))
@@ -32,10 +34,9 @@ class Sample:
 
     def scope(self, count: int, misses: int = 0) -> str:
         """The elements that a claim was tested on, in words."""
-        kind = "" if self.whole else " sampled"
         if count == 1:
-            return f"the one{kind} element"
-        return f"all {f'but {misses:,} of ' if misses else ''}{count:,}{kind} elements"
+            return f"the one{self.qualifier} element"
+        return f"all {f'but {misses:,} of ' if misses else ''}{count:,}{self.qualifier} elements"
 
     @cached_property
     def bits_per_match(self) -> float:

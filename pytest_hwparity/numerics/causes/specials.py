@@ -41,7 +41,7 @@ def nan_payload(case: Case) -> Cause | None:
     survey = case.survey
     if not survey.nan_payloads or not only_specials(survey):
         return None
-    got, want = (f"0x{bits:0{2 * case.pair.actual.itemsize}x}" for bits in survey.payload_example)
+    got, want = survey.payload_example
     found = f"both sides are NaN but with other bits in {counted(survey.nan_payloads, 'element')}"
     return Cause(
         "nan-payload", f"{found}, first {got} for {want}{_nothing_else(survey, survey.signed_zeros)}"
@@ -80,7 +80,7 @@ def flush_to_zero(case: Case) -> Cause | None:
         ):
             return Cause(
                 "flush-to-zero",
-                f"{counted(survey.flushed[fmt], 'value')} below {2.0**fmt.min_exponent:.3g}, the smallest "
+                f"{counted(survey.flushed[fmt], 'value')} below {fmt.smallest_normal:.3g}, the smallest "
                 f"normal {fmt}, became zero, and the result holds no subnormal",
             )
     return None
@@ -89,7 +89,7 @@ def flush_to_zero(case: Case) -> Cause | None:
 def _no_subnormal(pair: Pair, fmt: Format) -> bool:
     for _, (piece,) in blocks(pair.actual):
         magnitude = np.abs(piece.astype(pair.narrowest_float, copy=False))
-        if ((magnitude < 2.0**fmt.min_exponent) & (magnitude > 0)).any():
+        if ((magnitude < fmt.smallest_normal) & (magnitude > 0)).any():
             return False
     return True
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from pytest_hwparity.numerics.causes.grid import Grid
 from pytest_hwparity.numerics.causes.magnitudes import Magnitudes
-from pytest_hwparity.numerics.causes.pair import Pair, Values, bits_of
+from pytest_hwparity.numerics.causes.pair import Pair, Values
 from pytest_hwparity.numerics.causes.tolerance import Tolerance, same_special
 from pytest_hwparity.numerics.formats import FORMATS, Array, Format
+from pytest_hwparity.numerics.values import bits_of, hex_bits
 
 TILE = 32
 KEPT_POSITIONS = 1 << 16
@@ -53,7 +54,7 @@ class Survey:
         self.signed_zeros = 0
         self.negative_zeros = 0  # those of them that are negative in the actual tensor
         self.nan_payloads = 0
-        self.payload_example = (0, 0)
+        self.payload_example = ("", "")
         self.non_finite: Counter[str] = Counter()
         self.first_non_finite = -1
         self.flushed: Counter[Format] = Counter()  # zeros in place of values that are subnormal in the key
@@ -111,7 +112,7 @@ class Survey:
         got, want = bits_of(actual), bits_of(expected)
         changed = same & (got != want)
         if changed.any() and not self.nan_payloads:
-            self.payload_example = (int(got[changed][0]), int(want[changed][0]))
+            self.payload_example = hex_bits(got[changed][:1]), hex_bits(want[changed][:1])
         self.nan_payloads += int(np.count_nonzero(changed))
 
     def _count_signed_zeros(self, values: Values, zeros: Array) -> None:
@@ -128,7 +129,7 @@ class Survey:
         lost = lost & (magnitude > Grid.of(own).least_step / 2)
         for fmt in {own, FORMATS["float32"], FORMATS["float16"]}:
             if fmt is own or fmt.min_exponent > own.min_exponent:
-                flushed = lost & (magnitude < 2.0**fmt.min_exponent)
+                flushed = lost & (magnitude < fmt.smallest_normal)
                 self.flushed[fmt] += int(np.count_nonzero(flushed))
                 self.flushed_and_wrong[fmt] += int(np.count_nonzero(flushed & wrong))
 

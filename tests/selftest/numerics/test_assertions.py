@@ -17,7 +17,9 @@ from pytest_hwparity import (
     assert_ulp,
     compare,
 )
+from pytest_hwparity.numerics.element_rules import Ulp
 from pytest_hwparity.numerics.formats import FORMATS
+from pytest_hwparity.numerics.pair import TensorComparison
 from tests.selftest.numerics.exact import failure, noise, passes
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -284,3 +286,13 @@ def test_the_traceback_stops_at_the_test(pytester):
     output = pytester.runpytest_subprocess("-p", "no:cacheprovider").stdout.str()
     assert "the result differs from expected" in output
     assert "assertions.py" not in output
+
+
+def test_an_offender_whose_badness_is_undefined_still_fails():
+    class Undefined(Ulp):
+        def offenders(self, pair, block):
+            places, badness = super().offenders(pair, block)
+            return places, badness * np.nan
+
+    verdict = Undefined(1).judge(TensorComparison(np.float32([1, 3]), np.float32([1, 2])))
+    assert (verdict.passed, verdict.beyond, verdict.worst_at) == (False, 1, 1)
