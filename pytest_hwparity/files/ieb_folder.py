@@ -1,11 +1,9 @@
-"""A folder of IEB dumps: the names of its files, and which precision table wrote them."""
+"""A folder of IEB dumps: which precision table wrote its files, and so what each one holds."""
 
 from __future__ import annotations
 
 import json
-import math
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -13,6 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_hwparity.files.ieb import IebFile, open_ieb
+from pytest_hwparity.files.ieb_names import FIRST_OUTPUT as FIRST_OUTPUT
+from pytest_hwparity.files.ieb_names import index_and_name, is_model_output
+from pytest_hwparity.files.ieb_names import layer_name as layer_name
+from pytest_hwparity.files.ieb_names import output_name as output_name
+from pytest_hwparity.files.ieb_names import plain as plain
 from pytest_hwparity.files.ieb_tables import NEWEST, TABLES, tables_of
 from pytest_hwparity.files.stored import BadFile, Layout, Stored
 from pytest_hwparity.files.versions import FORMAT_VERSION, require_known_version
@@ -22,8 +25,6 @@ from pytest_hwparity.numerics.formats import Array, Format
 #: Marks a folder as one that we wrote, with the newest table.
 MANIFEST = "hwparity-dump.json"
 RUNTIME_GRAPH = "runtime_graph.xml"
-FIRST_OUTPUT = 999900
-_LONGEST_NAME = 240
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,52 +36,25 @@ class Dump(Stored):
 
     @property
     def index(self) -> float:
-        return _split(self.file.path)[0]
+        return index_and_name(self.file.path)[0]
 
     @property
     def name(self) -> str:
         """What follows the execution index, which differs between configurations."""
-        return _split(self.file.path)[1]
+        return index_and_name(self.file.path)[1]
 
     @property
     def is_output(self) -> bool:
-        return _is_output(self.file.path)
+        return is_model_output(self.file.path)
 
     def read_as(self, fmt: Format) -> Dump:
         return replace(self, formats=(fmt,), load=partial(self.file.read, fmt))
 
 
-def layer_name(kind: str, name: str, port: str) -> str:
-    """The part of a file's name after the index, as the CPU plugin spells it."""
-    return _shortened(f"{kind}_{plain(name)}_{port}")
-
-
-def plain(name: str) -> str:
-    return re.sub(r"[\\/ \0]", "_", name).replace(":", "-")
-
-
-def output_name(tensor_names: Iterable[str]) -> str:
-    """The same for a model's output, as cpu_dump_check.py spells it."""
-    return _shortened("~".join(sorted(re.sub(r"[:/\0]", "_", name) for name in tensor_names)))
-
-
-def _shortened(name: str) -> str:
-    return f"{name}.ieb".encode()[-_LONGEST_NAME:].decode(errors="ignore").removesuffix(".ieb")
-
-
-def _split(path: Path) -> tuple[float, str]:
-    found = re.fullmatch(r"#(-?[0-9]+)_(.*)", path.stem, re.DOTALL)
-    return (int(found[1]), found[2]) if found else (math.inf, path.stem)
-
-
-def _is_output(path: Path) -> bool:
-    return FIRST_OUTPUT <= _split(path)[0] < math.inf
-
-
 def ieb_paths(folder: Path) -> list[Path]:
     """In execution order."""
     paths = [path for path in folder.iterdir() if path.suffix.lower() == ".ieb" and path.name[0] != "."]
-    return sorted(paths, key=_split)
+    return sorted(paths, key=index_and_name)
 
 
 def start_folder(folder: Path, **about: Any) -> None:
@@ -143,13 +117,13 @@ def _tables(folder: Path, files: Sequence[IebFile]) -> dict[bool, set[str]]:
     """The tables that fit all the layers (False) and all the outputs (True), which another program wrote."""
     start = {NEWEST} if is_ours(folder) else set(TABLES)
     return {
-        output: start.intersection(*(file.formats for file in files if _is_output(file.path) == output))
+        output: start.intersection(*(file.formats for file in files if is_model_output(file.path) == output))
         for output in (False, True)
     }
 
 
 def _narrowed(file: IebFile, fit: dict[bool, set[str]], version: str | None) -> Dump:
-    output = _is_output(file.path)
+    output = is_model_output(file.path)
     # A folder of files from several releases has no table, and each file then stands alone.
     tables = [table for table in file.formats if table in fit.get(output, ())] or list(file.formats)
     if version is not None:
