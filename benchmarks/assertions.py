@@ -10,14 +10,12 @@ from __future__ import annotations
 
 import argparse
 import math
-import os
 import platform
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -28,6 +26,7 @@ from rich.console import Console
 from skimage.metrics import peak_signal_noise_ratio
 
 from pytest_hwparity import assert_bitwise, assert_close, assert_pcc, assert_psnr, assert_ulp
+from pytest_hwparity.checks.operators.setting import processors
 
 COLUMNS = 96
 Call = Callable[[], object]
@@ -138,12 +137,8 @@ def table_row(race: Race, rounds: int) -> str:
 
 
 def machine() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     return (
-        f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores; "
-        f"Python {platform.python_version()}, numpy {np.__version__}, "
+        f"{processors()}; Python {platform.python_version()}, numpy {np.__version__}, "
         f"torch {torch.__version__} on {torch.get_num_threads()} threads, scikit-image {skimage.__version__}"
     )
 

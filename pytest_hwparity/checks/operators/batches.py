@@ -40,12 +40,17 @@ def batches(operator: Operator, fmt: Format, depth: Depth) -> Iterator[Batch]:
         yield Batch(defined, defined[0].shape, defined)
 
 
+def can_be_exhaustive(operator: Operator, dtype: str) -> bool:
+    """Every other case gets the default sweep in an exhaustive run."""
+    return operator.form in ("unary", "cast") and dtype == "float32"
+
+
 def _elementwise(operator: Operator, fmt: Format, depth: Depth) -> Iterator[tuple[Array, ...]]:
     quick = depth == "smallest"
     if operator.form not in ("unary", "cast"):
         first, second = sweeps.pairs(fmt, quick)
         yield first, second % fmt.dtype.type(fmt.bits) if operator.form == "shift" else second
-    elif depth == "exhaustive" and fmt.name == "float32":
+    elif depth == "exhaustive" and can_be_exhaustive(operator, fmt.name):
         yield from ((chunk,) for chunk in sweeps.every_float32())
     elif (
         operator.result
@@ -123,7 +128,7 @@ def _float_rows(operator: Operator, fmt: Format, length: int, rng: np.random.Gen
         rows *= 2.0 ** rng.integers(-reach, reach + 1, (_ROWS, 1))
         rows[8:16], rows[16:20] = np.abs(rows[8:16]), -np.abs(rows[16:20])
         rows[20:24, -1] = -rows[20:24, 0]
-        rows[6] = rng.uniform(0.25, 0.75, length) * 2.0**fmt.min_exponent
+        rows[6] = rng.uniform(0.25, 0.75, length) * fmt.smallest_normal
     rows[0, 0] = rows[1, -1] = np.nan
     rows[2, 0] = -np.inf
     if operator.form != "softmax":

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
+from pytest_hwparity.checks.operators.batches import can_be_exhaustive
 from pytest_hwparity.checks.operators.cases import Row
 from pytest_hwparity.checks.operators.judging import KINDS
+from pytest_hwparity.checks.operators.table import OPERATORS
 
 #: For each kind of deviation, the most wrong results (`count`) and the largest error (`ulp`).
 Ceilings = Mapping[str, Mapping[str, float]]
@@ -28,7 +30,8 @@ def require_valid(ceilings: Mapping[str, Any]) -> None:
 
 def _sizes(row: Row, deviation: Mapping[str, Any]) -> dict[str, float]:
     # Counts are those of the default sweep, which holds the quick one.
-    count = {} if row["sweep"] == "exhaustive" else {"count": deviation["count"]}
+    longer = row["sweep"] == "exhaustive" and can_be_exhaustive(OPERATORS[row["op"]], row["dtype"])
+    count = {} if longer else {"count": deviation["count"]}
     return count | {"ulp": float(deviation["worst"]["ulp"])}
 
 
@@ -43,6 +46,19 @@ def excess(ceilings: Ceilings, row: Row, deviation: Mapping[str, Any]) -> str:
     limits = ceilings.get(deviation["kind"], {})
     return "; ".join(
         f"{size:,.7g} {_UNITS[name]}, at most {limits[name]:,} expected"
-        for name, size in _sizes(row, deviation).items()
-        if size > limits.get(name, math.inf)
+        for name, size in _sizes_above(limits, row, deviation).items()
     )
+
+
+def raise_passed(limits: MutableMapping[str, float], row: Row, deviation: Mapping[str, Any]) -> None:
+    """Make room for the deviation. A limit that it keeps within stays as it is."""
+    wanted = ceiling_for(row, deviation)
+    for name in _sizes_above(limits, row, deviation):
+        if name in wanted:
+            limits[name] = wanted[name]
+        else:
+            del limits[name]
+
+
+def _sizes_above(limits: Mapping[str, float], row: Row, deviation: Mapping[str, Any]) -> dict[str, float]:
+    return {name: size for name, size in _sizes(row, deviation).items() if size > limits.get(name, math.inf)}

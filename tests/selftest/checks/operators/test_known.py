@@ -119,3 +119,33 @@ def test_no_entry_excuses_a_sweep_that_was_cut_short(path, monkeypatch):
     monkeypatch.setattr(cases, "batches", one_batch_then_no_more)
     assert "cut short: out of memory" in row_of(EARLY)["fault"]
     assert judged(path, ENTRY, EARLY) == (False, 0)
+
+
+def test_rewriting_raises_only_the_ceiling_that_was_passed(path):
+    path.write_text(ENTRY + "at_most = {inexact = {count = 1, ulp = 20}}")
+    row = scaled_exp(1 + 1e-6, 2)
+    Known(path).write(path, [row], SOUND, worst_of, complete=True)
+    count = 2 * row["deviations"][0]["count"]
+    assert Known(path).entries[0].at_most == {"inexact": {"count": count, "ulp": 20}}
+
+
+def test_an_exhaustive_run_keeps_the_default_sweeps_count(path):
+    path.write_text(ENTRY + "at_most = {inexact = {count = 500, ulp = 4}}")
+    row = scaled_exp(1 + 1e-6, 2) | {"sweep": "exhaustive"}
+    Known(path).write(path, [row], SOUND, worst_of, complete=True)
+    limits = Known(path).entries[0].at_most["inexact"]
+    assert limits["count"] == 500 and limits["ulp"] > 4
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("exp", "float16"), ("add", "float32")])
+def test_a_count_holds_where_exhaustive_adds_no_input(path, op, dtype):
+    path.write_text(ENTRY.replace("exp", op).replace("f32", dtype) + "at_most = {inexact = {count = 1}}")
+    row = Case(op, dtype, "exhaustive")(Software(SOUND, **{op: lambda x, *_: x}))
+    Known(path).apply(row, SOUND, complete=True)
+    assert not row["expected"] and "wrong results, at most 1 expected" in "".join(row_lines(row))
+
+
+def test_an_error_that_outgrows_every_number_loses_its_ceiling(path):
+    path.write_text(ENTRY + "at_most = {non-finite = {count = 500, ulp = 4}}")
+    Known(path).write(path, [row_of(EARLY)], EARLY, worst_of, complete=True)
+    assert Known(path).entries[0].at_most == {"non-finite": {"count": 500}}
