@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -55,6 +55,20 @@ class DeviceInfo:
 def pci_card(domain: int, bus: int, device: int) -> str:
     """The `card` of whatever sits at this PCI address."""
     return f"pci:{domain:04x}:{bus:02x}:{device:02x}"
+
+
+def pci_card_at(address: str) -> str:
+    """The same from its usual text, such as 0000:3B:00.0."""
+    return pci_card(*(int(part, 16) for part in address.partition(".")[0].split(":")))
+
+
+def error_chain(error: BaseException | None) -> Iterator[BaseException]:
+    """`error` and those that led to it. Cleaning up after a lost device can raise one on top of another."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 class Trace(ABC):

@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 import argparse
-import json
-import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pytest_hwparity.cli.arguments import limit, make_way_for_page
-
-__all__ = [
-    "add_run_options",
-    "in_child",
-    "limit",
-    "make_way_for_page",
-    "require_openvino",
-    "shapes_of",
-    "show",
-]
+from pytest_hwparity.cli.arguments import add_timeout, limit
+from pytest_hwparity.cli.output import say
+from pytest_hwparity.device import DeviceUnavailable, UnknownDevice
+from pytest_hwparity.families import Families
+from pytest_hwparity.guard import quarantine
+from pytest_hwparity.guard.holding import holding
 
 T = TypeVar("T")
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("running the model").add_argument
+    group = parser.add_argument_group("running the model")
+    add = group.add_argument
     add("--device", default="CPU", help="as in GPU or CPU,INFERENCE_PRECISION_HINT=bf16 (default: CPU)")
     add("--inputs", type=Path, metavar="FILE", help="an .npz of inputs by name; those left out are drawn")
     add(
@@ -43,9 +38,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         metavar="MIB",
         help="tapped tensors held at once (default: 1024)",
     )
-    add(
-        "--timeout", type=limit, default=600, metavar="SECONDS", help="for each step (default: 600; 0: a day)"
-    )
+    add_timeout(group, 600, "step")
 
 
 def shapes_of(options: Sequence[str]) -> dict[str, tuple[int, ...]]:
@@ -61,21 +54,20 @@ def require_openvino() -> None:
         raise ValueError("reading a model needs OpenVINO: install pytest-hwparity with its openvino extra")
 
 
-def in_child(work: Callable[[Any], T], arguments: argparse.Namespace) -> T:
+def in_child(work: Callable[[Any], T], devices: Sequence[str], seconds: float) -> T:
+    """`work(steps)`, once it is our turn on the devices that it runs on."""
+    from pytest_hwparity.families.openvino.device import split_name
     from pytest_hwparity.families.openvino.isolation import isolated
     from pytest_hwparity.report.layers import step_progress
 
-    with step_progress() as announce:
-        return isolated(work, announce, arguments.timeout or float("inf"))
-
-
-def show(report: dict[str, Any], lines: Sequence[str], arguments: argparse.Namespace) -> None:
-    from pytest_hwparity.report.finding import without_heatmaps
-
-    text = (
-        json.dumps(without_heatmaps(report), indent=2, allow_nan=False)
-        if arguments.json
-        else "\n".join(lines)
-    )
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    found = []
+    for name in dict.fromkeys(devices):
+        # The work explains a name that is wrong. Trying the settings would use the card out of turn.
+        with suppress(UnknownDevice, DeviceUnavailable):
+            found.append(Families().find("openvino", split_name(name.removeprefix("openvino:"))[0]))
+    with holding(found, say) as hold, step_progress() as announce:
+        result = isolated(work, announce, seconds, hold)
+    for info in found:
+        if refusal := quarantine.refusal(info.id, info.card):  # the child gave its result, but will not die
+            say(refusal)
+    return result

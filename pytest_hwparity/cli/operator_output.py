@@ -1,9 +1,7 @@
-"""What `hwparity ops` and `hwparity fingerprint` print and draw."""
+"""What `hwparity ops` lists and draws."""
 
 from __future__ import annotations
 
-import json
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,17 +11,12 @@ import numpy as np
 from pytest_hwparity.checks.operators.cases import Case
 from pytest_hwparity.checks.operators.table import OPERATORS
 from pytest_hwparity.checks.operators.tally import axis_position
+from pytest_hwparity.cli.output import show
 from pytest_hwparity.files.versions import FORMAT_VERSION
 from pytest_hwparity.numerics.formats import FORMATS
 from pytest_hwparity.report import operators
 from pytest_hwparity.report.page import write_page
 from pytest_hwparity.report.tables import table_lines
-
-
-def show(report: dict[str, Any], lines: Sequence[str], as_json: bool) -> None:
-    text = json.dumps(report, indent=2, allow_nan=False) if as_json else "\n".join(lines)
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def list_operators(cases: Sequence[Case], as_json: bool) -> int:

@@ -7,13 +7,12 @@ of them must hold. Exits 0 for a match, 1 for a mismatch and 2 for unusable inpu
 from __future__ import annotations
 
 import argparse
-import json
-import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pytest_hwparity.cli.arguments import limit, make_way_for_page
+from pytest_hwparity.cli.arguments import limit
+from pytest_hwparity.cli.output import make_way_for_page, show
 
 if TYPE_CHECKING:
     from pytest_hwparity.files.matching import Match
@@ -49,7 +48,6 @@ def run(arguments: argparse.Namespace) -> int:
     from pytest_hwparity.files.versions import FORMAT_VERSION
     from pytest_hwparity.report.dumps import settle_dumps
     from pytest_hwparity.report.file_comparison import result_lines
-    from pytest_hwparity.report.finding import without_heatmaps
     from pytest_hwparity.report.page import write_page
 
     if arguments.html:
@@ -71,14 +69,8 @@ def run(arguments: argparse.Namespace) -> int:
     }
     if arguments.html:
         write_page(arguments.html, "compare.html", report=report)
-    if arguments.json:
-        print(json.dumps(without_heatmaps(report), indent=2, allow_nan=False))
-    else:
-        text = "\n".join(
-            [*result_lines(results), *(f"note: {note}" for note in notes), str(report["summary"])]
-        )
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding))
+    lines = [*result_lines(results), *(f"note: {note}" for note in notes), str(report["summary"])]
+    show(report, lines, arguments.json)
     return 1 if wrong else 0
 
 

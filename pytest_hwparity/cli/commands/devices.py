@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 from dataclasses import asdict
 from typing import Any
 
+from pytest_hwparity.cli.output import show
 from pytest_hwparity.device import DeviceUnavailable
 from pytest_hwparity.families import Families
 from pytest_hwparity.guard import quarantine
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     names = {device["card"]: device["id"] for device in devices}
     lines += [quarantine.refusal(names.get(card, card), card) for card in quarantined]
     found = {"devices": devices, "absent": absent, "quarantined": quarantined}
-    print(json.dumps(found, indent=2) if arguments.json else "\n".join(lines))
+    show(found, lines, arguments.json)
     return 0
 
 
@@ -54,5 +54,5 @@ def _clear(arguments: argparse.Namespace, families: Families, quarantined: dict[
     for card in cards:
         quarantine.clear(card)
     text = f"cleared {', '.join(cards)}" if cards else "nothing was quarantined"
-    print(json.dumps({"cleared": cards}) if arguments.json else text)
+    show({"cleared": cards}, [text], arguments.json)
     return 0

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_hwparity.cli import models
+from pytest_hwparity.cli.arguments import limit
+from pytest_hwparity.cli.output import make_way_for_page, show
 
 if TYPE_CHECKING:
     from pytest_hwparity.report.dumps import DumpPair
@@ -24,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("dumps", type=Path, nargs="+", metavar="DUMP", help="one folder to write, or two folders or files")
     add("-m", "--model", type=Path, help="an IR or ONNX file; in a comparison, it marks the output layers")
-    add("-atol", "--atol", type=models.limit, default=1e-8, help="absolute tolerance (default: 1e-8)")
-    add("-rtol", "--rtol", type=models.limit, default=1e-4, help="relative tolerance (default: 1e-4)")
+    add("-atol", "--atol", type=limit, default=1e-8, help="absolute tolerance (default: 1e-8)")
+    add("-rtol", "--rtol", type=limit, default=1e-4, help="relative tolerance (default: 1e-4)")
     add("-v", action="store_true", dest="view", help=f"write the errors as images to {_VIEWER}")
     add("--html", type=Path, metavar="FILE", help="the same as -v, to another file")
     add("-p", "--ports", type=str.upper, choices=["OUT", "IN", "ALL"], default="OUT", help="what to dump")
@@ -56,7 +58,8 @@ def _dump(arguments: argparse.Namespace, folder: Path) -> int:
     job = Dumping(
         arguments.model, folder, arguments.device, arguments.ports, arguments.inputs, shapes, arguments.memory
     )
-    report = {"format": "hwparity-dump", "version": FORMAT_VERSION, **models.in_child(job, arguments)}
+    dumped = models.in_child(job, [arguments.device], arguments.timeout)
+    report = {"format": "hwparity-dump", "version": FORMAT_VERSION, **dumped}
     report |= {"folder": str(folder), "files": len(ieb_paths(folder))}
     lines = [
         f"ran {ran_on({'model': arguments.model, **report['ran_on']})}",
@@ -64,7 +67,7 @@ def _dump(arguments: argparse.Namespace, folder: Path) -> int:
         *left_out_lines("not dumped", report["not_tapped"]),
         f"wrote {report['files']:,} tensors to {folder}, and the runtime graph to {report['runtime_graph']}",
     ]
-    models.show(report, lines, arguments)
+    show(report, lines, arguments.json)
     return 0
 
 
@@ -77,7 +80,7 @@ def _compare(arguments: argparse.Namespace) -> int:
     first, second = arguments.dumps
     page = arguments.html or (_VIEWER if arguments.view else None)
     if page:
-        models.make_way_for_page(page)
+        make_way_for_page(page)
     pairs = _pairs(first, second, arguments.ov_version)
     outputs = _output_layers(arguments) if first.is_dir() and arguments.model else set()
     judge = DumpJudge(arguments.rtol, arguments.atol, outputs, flatten=first.is_file(), draw=bool(page))
@@ -110,7 +113,7 @@ def _compare(arguments: argparse.Namespace) -> int:
     }
     if page:
         write_page(page, "dumps.html", report=report)
-    models.show(report, [*dump_lines(report), *([f"viewer: {page}"] if page else [])], arguments)
+    show(report, [*dump_lines(report), *([f"viewer: {page}"] if page else [])], arguments.json)
     return 1 if counts["FAILED"] else 0
 
 
@@ -148,4 +151,4 @@ def _output_layers(arguments: argparse.Namespace) -> set[str]:
     models.require_openvino()
     from pytest_hwparity.families.openvino.dumping import output_layers
 
-    return models.in_child(partial(output_layers, arguments.model), arguments)
+    return models.in_child(partial(output_layers, arguments.model), [], arguments.timeout)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 
 from pytest_hwparity.cli import device_tasks
+from pytest_hwparity.cli.output import say, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +23,6 @@ def run(arguments: argparse.Namespace) -> int:
     from pytest_hwparity.checks.fingerprint import PROBES, Probe
     from pytest_hwparity.checks.operators.cases import formats_named
     from pytest_hwparity.checks.operators.table import FLOATS
-    from pytest_hwparity.cli.operator_output import show
     from pytest_hwparity.files.versions import FORMAT_VERSION
     from pytest_hwparity.report.fingerprint import fingerprint_lines
     from pytest_hwparity.report.operators import about_device
@@ -44,6 +44,6 @@ def run(arguments: argparse.Namespace) -> int:
     show(report, fingerprint_lines(report), arguments.json)
     answers = {row["answer"] for row in rows}
     if answers == {"unsupported"}:
-        device_tasks.say(f"nothing was measured: {rows[0]['reason']}")
+        say(f"nothing was measured: {rows[0]['reason']}")
         return 2
     return 1 if answers & {"failed", "not run"} else 0

@@ -8,11 +8,11 @@ unrepeatable result, a bad output, a crash or a hang; and 2 for unusable input.
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 from pathlib import Path
 from typing import Any
 
+from pytest_hwparity.cli.output import print_lines, say, show
 from pytest_hwparity.families.knp.settings import SETTINGS
 
 
@@ -37,29 +37,29 @@ def run(arguments: argparse.Namespace) -> int:
     from pytest_hwparity.families.knp.job import Job
     from pytest_hwparity.families.knp.protocol import compare_counts
     from pytest_hwparity.files.versions import FORMAT_VERSION
+    from pytest_hwparity.guard.holding import holding
     from pytest_hwparity.report.progress import progress
 
     job = Job(**{name: getattr(arguments, name) for name in SETTINGS})
     info = describe_build(job.build)
-    verdicts, rows = compare_counts(job, arguments.out, Observer()), []
-    for count in job.counts:
-        with progress({f"count {count}": 1}) as begin:
-            begin(f"count {count}")
-            row = next(verdicts).row()
-        rows.append(row)
-        if not arguments.json:
-            _say(_lines(row))
-        for warning in row["warnings"]:
-            print(f"hwparity knp: warning: {warning}", file=sys.stderr)
-        if row["status"] != "match":
-            break
+    with holding([info], say) as hold:
+        verdicts, rows = compare_counts(job, arguments.out, Observer(), hold), []
+        for count in job.counts:
+            with progress({f"count {count}": 1}) as begin:
+                begin(f"count {count}")
+                row = next(verdicts).row()
+            rows.append(row)
+            if not arguments.json:
+                print_lines(_lines(row))
+            for warning in row["warnings"]:
+                print(f"hwparity knp: warning: {warning}", file=sys.stderr)
+            if row["status"] != "match":
+                break
     passed, not_run = rows[-1]["status"] == "match", job.counts[len(rows) :]
-    if arguments.json:
-        about = {"format": "hwparity-knp", "version": FORMAT_VERSION, "ran_on": str(info), "kind": info.kind}
-        print(json.dumps({**about, "passed": passed, "counts": rows, "not_run": not_run}, indent=2))
-    else:
-        skipped = [f"counts not run: {', '.join(map(str, not_run))}"] if not_run else []
-        _say([*skipped, f"{rows[-1]['status']} on {info}"])
+    about = {"format": "hwparity-knp", "version": FORMAT_VERSION, "ran_on": str(info), "kind": info.kind}
+    report = {**about, "passed": passed, "counts": rows, "not_run": not_run}
+    skipped = [f"counts not run: {', '.join(map(str, not_run))}"] if not_run else []
+    show(report, [*skipped, f"{rows[-1]['status']} on {info}"], arguments.json)
     return 0 if passed else 1
 
 
@@ -70,9 +70,3 @@ def _lines(row: dict[str, Any]) -> list[str]:
             times = (f"{name} {timing[f'{clock}_seconds']:.3g} s" for name, timing in row["timing"].items())
             lines.append(f"  {clock} time: {', '.join(times)}, speed-up {speedup:.3g}x")
     return lines
-
-
-def _say(lines: list[str]) -> None:
-    """A log may hold anything."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from pytest_hwparity.cli import models
+from pytest_hwparity.cli.arguments import limit
+from pytest_hwparity.cli.output import make_way_for_page, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--atol", "A", "default: 0"),
         ("--rtol", "R", "default: 0"),
     ):
-        limits.add_argument(flag, type=models.limit, metavar=metavar, help=about)
+        limits.add_argument(flag, type=limit, metavar=metavar, help=about)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -44,12 +46,13 @@ def run(arguments: argparse.Namespace) -> int:
     from pytest_hwparity.report.layers import layer_lines, summary_of, write_layers_page
 
     if arguments.html:
-        models.make_way_for_page(arguments.html)
+        make_way_for_page(arguments.html)
     shared = {name: value for name, value in vars(arguments).items() if name in Job.__dataclass_fields__}
     job = Job(**shared, shapes=models.shapes_of(arguments.shape), draw=bool(arguments.html))
-    report = models.in_child(partial(blame_on, job, arguments.device), arguments)
+    devices = [arguments.device, *filter(None, [job.reference_runs_on])]
+    report = models.in_child(partial(blame_on, job, arguments.device), devices, arguments.timeout)
     report["summary"] = summary_of(report)
     if arguments.html:
         write_layers_page(arguments.html, report)
-    models.show(report, layer_lines(report), arguments)
+    show(report, layer_lines(report), arguments.json)
     return 0 if report["passed"] else 1

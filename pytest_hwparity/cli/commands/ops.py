@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_hwparity.cli import device_tasks
+from pytest_hwparity.cli.output import make_way_for_page, say, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     from pytest_hwparity.checks.operators.cases import select
     from pytest_hwparity.checks.operators.known import Known
     from pytest_hwparity.checks.operators.table import OPERATORS
-    from pytest_hwparity.cli.arguments import make_way_for_page
-    from pytest_hwparity.cli.operator_output import list_operators, show, write_operator_page
+    from pytest_hwparity.cli.operator_output import list_operators, write_operator_page
     from pytest_hwparity.report.operators import operator_lines, operator_report, worst_of
 
     cases = select(arguments.op, arguments.dtype)
@@ -75,6 +75,6 @@ def run(arguments: argparse.Namespace) -> int:
         row.pop("curve", None)
     show(report, operator_lines(report), arguments.json)
     if report["counts"]["unsupported"] == len(cases):
-        device_tasks.say(f"nothing was checked: {rows[0]['reason']}")
+        say(f"nothing was checked: {rows[0]['reason']}")
         return 2
     return 0 if report["passed"] else 1

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import re
 import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_hwparity.device import DeviceInfo, DeviceUnavailable, pci_card
+from pytest_hwparity.device import DeviceInfo, DeviceUnavailable, pci_card_at
 
 FAMILY = "knp"
 #: A build that holds this file is reported as a stand-in, however it was named.
@@ -34,13 +33,14 @@ def first_gpu() -> Gpu | None:
         or driver.cuDeviceGetPCIBusId(bus, len(bus), device)
     ):
         return None
-    address = [int(part, 16) for part in re.split(rb"[:.]", bus.value)]
-    return Gpu(name.value.decode(), pci_card(*address[:3]))
+    return Gpu(name.value.decode(), pci_card_at(bus.value.decode()))
 
 
 def describe_build(build: Path) -> DeviceInfo:
     gpu = first_gpu()
-    where = f"{build}, on a machine with {gpu.name if gpu else 'no NVIDIA GPU'}"
+    # A CUDA backend that falls back to the CPU would match, and only this tells.
+    processor = gpu.name if gpu else "no NVIDIA GPU, so no backend ran on CUDA"
+    where = f"{build}, on a machine with {processor}"
     card = gpu.card if gpu else ""
     if (build / STAND_IN_LABEL).exists():
         return DeviceInfo(FAMILY, "build", f"not KNP but the program in {where}", "stand-in", card=card)

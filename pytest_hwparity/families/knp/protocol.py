@@ -20,13 +20,14 @@ from pytest_hwparity.families.knp.verdicts import (
     judge_run,
 )
 from pytest_hwparity.files.writing import write_atomically
+from pytest_hwparity.guard.holding import NOTHING_HELD, Hold
 
 BENCHMARK = "benchmark.json"
 #: The second runs have a folder of their own, so that OUT holds one set of files for each backend and count.
 REPEATS = "repeat"
 
 
-def compare_counts(job: Job, out: Path, observer: Observer) -> Iterator[Verdict]:
+def compare_counts(job: Job, out: Path, observer: Observer, hold: Hold = NOTHING_HELD) -> Iterator[Verdict]:
     """A verdict for each count, once it is in benchmark.json. Only the last can be a failure."""
     out = out.expanduser().absolute()
     if os.path.lexists(out):
@@ -35,7 +36,7 @@ def compare_counts(job: Job, out: Path, observer: Observer) -> Iterator[Verdict]
     rows = []
     for count in job.counts:
         try:
-            verdict = _compare(job, count, out, observer)
+            verdict = _compare(job, count, out, observer, hold)
         except ValueError:
             with suppress(OSError):
                 out.rmdir()  # if nothing has run, so that the same command can be tried again
@@ -47,12 +48,12 @@ def compare_counts(job: Job, out: Path, observer: Observer) -> Iterator[Verdict]
             return
 
 
-def _compare(job: Job, count: int, out: Path, observer: Observer) -> Verdict:
+def _compare(job: Job, count: int, out: Path, observer: Observer, hold: Hold) -> Verdict:
     verdict = Verdict(count, byte_identical=dict.fromkeys(job.required))
     for stage, folder in ((FIRST, out), (SECOND, out / REPEATS)):
         observer.started(stage)
         for backend in job.backends:
-            run = run_once(job, backend, count, folder)
+            run = run_once(job, backend, count, folder, hold)
             verdict.runs.setdefault(stage, []).append(run)
             judge_run(job, verdict, stage, run)
             if verdict.status != "match":

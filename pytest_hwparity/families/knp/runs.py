@@ -15,6 +15,7 @@ from typing import BinaryIO
 
 from pytest_hwparity.families.knp.job import Backend, Job, sha256_of
 from pytest_hwparity.guard.console import file_tail
+from pytest_hwparity.guard.holding import Hold
 from pytest_hwparity.guard.process import Contained, describe_exit
 
 _REPORTED_TIME = re.compile(rb"images 0\.\.\d+, (\d+\.?\d*(?:[eE][-+]?\d\d?)?) s\b")
@@ -61,7 +62,7 @@ def _reported_seconds(log: BinaryIO) -> float | None:
     return reported
 
 
-def run_once(job: Job, backend: Backend, count: int, folder: Path) -> Run:
+def run_once(job: Job, backend: Backend, count: int, folder: Path, hold: Hold) -> Run:
     prefix = folder / f"{backend.name}_{count}"
     command, log_path = job.command(backend, count, prefix), Path(f"{prefix}.log")
     folder.mkdir(exist_ok=True)
@@ -69,7 +70,12 @@ def run_once(job: Job, backend: Backend, count: int, folder: Path) -> Run:
         started = time.perf_counter()
         try:
             process = Contained(
-                command, env=job.environment(), stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command,
+                locks=hold.descriptors,
+                env={**job.environment(), **hold.environment},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
             )
         except OSError as error:
             log_path.unlink()
@@ -89,7 +95,8 @@ def run_once(job: Job, backend: Backend, count: int, folder: Path) -> Run:
     elif process.returncode:
         fault, ending = "crash", describe_exit(process.returncode)
     if not died:
-        fault, ending = "hang", f"{ending or 'exited'}, and a process of group {process.pid} will not die"
+        trouble = f"a process of group {process.pid} will not die"
+        fault, ending = "hang", f"{ending or 'exited'}, and {trouble}\n{hold.quarantine(trouble)}".rstrip()
     outputs = (Path(f"{prefix}{suffix}") for suffix in job.outputs)
     left = {path: sha256_of(path) for path in outputs if not fault and path.is_file()}
     return Run(backend, prefix, command, seconds, reported, fault, ending, tail, left)

@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 
 from pytest_hwparity.device import Device, DeviceInfo, UnknownDevice
 from pytest_hwparity.families.openvino.model import PRECISION_HINT, CompiledModel
-from pytest_hwparity.families.openvino.running import Target
-from pytest_hwparity.families.openvino.runtime import ov
+from pytest_hwparity.families.openvino.running import Target, model_file
+from pytest_hwparity.families.openvino.runtime import VERSION, ov
 from pytest_hwparity.families.openvino.tensors import fill, new_tensor
 from pytest_hwparity.numerics.formats import Array
 
@@ -50,13 +50,12 @@ class OpenVinoDevice(Device):
     @classmethod
     def discover(cls) -> Sequence[DeviceInfo]:
         core = ov.Core()
-        versions = {"openvino": ov.__version__.partition("-")[0]}
         return [
             DeviceInfo(
                 cls.family,
                 name,
                 core.get_property(name, "FULL_DEVICE_NAME").strip(),
-                versions=versions,
+                versions={"openvino": VERSION},
                 shared=name == "CPU",
             )
             for name in sorted(core.available_devices, key=lambda name: name != "CPU")
@@ -98,9 +97,7 @@ class OpenVinoDevice(Device):
         settings = {**self._config, **(config or {})}
         if isinstance(model, ov.Model):
             return CompiledModel(self.handle, model, self._target, settings)
-        path = Path(model).absolute()
-        if not path.is_file():
-            raise FileNotFoundError(f"there is no model file at {path}; give the path of an IR or ONNX file")
+        path = model_file(Path(model).absolute())
         # A ladder of shapes asks for the same file again and again.
         stamps = [file.stat().st_mtime_ns for file in (path, path.with_suffix(".bin")) if file.exists()]
         key = (path, stamps, settings)

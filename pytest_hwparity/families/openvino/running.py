@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_hwparity.families.openvino.model import CompiledModel
-from pytest_hwparity.families.openvino.runtime import ov
+from pytest_hwparity.families.openvino.runtime import VERSION, ov
 from pytest_hwparity.families.openvino.steps import Steps
 from pytest_hwparity.families.openvino.tensors import new_tensor
 from pytest_hwparity.numerics.convert import to_numpy
@@ -20,12 +20,16 @@ from pytest_hwparity.numerics.formats import Array
 _FLOATS = ("f32", "f16", "bf16")
 
 
+def model_file(path: Path) -> Path:
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no model file at {path}; give the path of an IR or ONNX file")
+    return path
+
+
 def read_model(core: Any, model: Any, steps: Steps) -> Any:
     if isinstance(model, ov.Model):
         return model
-    path = Path(model)
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no model file at {path}; give the path of an IR or ONNX file")
+    path = model_file(Path(model))
     return steps.run(f"reading {path} as a model", lambda: core.read_model(path))
 
 
@@ -72,7 +76,7 @@ class Target:
             "hardware": ", ".join(
                 self.core.get_property(name, "FULL_DEVICE_NAME").strip() for name in devices
             ),
-            "runtime": f"OpenVINO {ov.__version__.partition('-')[0]}",
+            "runtime": f"OpenVINO {VERSION}",
             "precision": precision,
             "layer_precisions": dict(precisions.most_common()),
         }

@@ -9,4 +9,6 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
 import openvino as ov  # noqa: E402
 
-__all__ = ["ov"]
+__all__ = ["VERSION", "ov"]
+
+VERSION: str = ov.__version__.partition("-")[0]

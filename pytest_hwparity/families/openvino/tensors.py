@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pytest_hwparity.families.openvino.runtime import ov
+from pytest_hwparity.families.staging import native_bytes
 from pytest_hwparity.numerics.formats import Array, format_of
 
 ELEMENT_TYPES = {
@@ -34,5 +35,4 @@ def new_tensor(array: Array) -> Any:
 def fill(tensor: Any, array: Array) -> None:
     # Bytes, not values: `data` labels bf16 as float16 and the 8-bit floats as integers.
     if array.size:
-        native = np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("="))
-        tensor.data.reshape(-1).view(np.uint8)[:] = native.reshape(-1).view(np.uint8)
+        tensor.data.reshape(-1).view(np.uint8)[:] = native_bytes(array)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_hwparity.device import DeviceInfo, DeviceUnavailable, pci_card
+from pytest_hwparity.device import DeviceInfo, DeviceUnavailable, pci_card_at
 from pytest_hwparity.families.rocm.calls import Runtime
 from pytest_hwparity.families.rocm.code_object import read_code_objects
 from pytest_hwparity.families.rocm.program import Program
@@ -61,5 +61,4 @@ class Backend(ABC):
 
 
 def card_of(runtime: Runtime, ordinal: int) -> str:
-    address = runtime.text("device_bus", ordinal).partition(".")[0]
-    return pci_card(*(int(part, 16) for part in address.split(":")))
+    return pci_card_at(runtime.text("device_bus", ordinal))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pytest_hwparity.families.rocm.backend import Backend
+from pytest_hwparity.families.staging import native_bytes
 from pytest_hwparity.numerics.formats import Array, Format, format_of
 
 ALIGNMENT = 256  # that of the runtimes' own allocations
@@ -71,7 +72,7 @@ class Memory:
         band = _band(fmt, next(self._serials), self._guard)
         tensor = Tensor(start + self._guard, array.shape, fmt.dtype, self, band)
         weakref.finalize(tensor, self._dropped.append, start)
-        self._copy("copy_in", start, np.concatenate([band, _bytes(array), band]))
+        self._copy("copy_in", start, np.concatenate([band, native_bytes(array), band]))
         return tensor
 
     def own(self, tensor: Any) -> Tensor:
@@ -91,7 +92,7 @@ class Memory:
         __tracebackhide__ = True
         if array.shape != tensor.shape or format_of(array.dtype).dtype != tensor.dtype:
             raise ValueError(f"{tensor} cannot hold {array.dtype.name} values of shape {array.shape}")
-        self._copy("copy_in", tensor.address, _bytes(array))
+        self._copy("copy_in", tensor.address, native_bytes(array))
 
     def trespass(self, tensor: Tensor) -> str:
         """What was written around `tensor`, in words, or "". The bands are mended, so it is told once."""
@@ -131,10 +132,6 @@ def storable(dtype: Any) -> Format:
     if fmt.kind != "bool" and fmt.bits < 8:
         raise TypeError(f"there are many ways to pack {fmt}; pack it into uint8 as the kernel expects")
     return fmt
-
-
-def _bytes(array: Array) -> Array:
-    return np.ascontiguousarray(array, array.dtype.newbyteorder("=")).reshape(-1).view(np.uint8)
 
 
 def _band(fmt: Format, serial: int, size: int) -> Array:

@@ -33,10 +33,8 @@ def visible_gpus() -> list[Gpu]:
         raise DeviceUnavailable(f"{NODES} lists no GPU whose file in {RENDER_NODES} this user may open")
     # ROCr filters first, and takes an empty list to mean none. HIP numbers what is left.
     variables = ["ROCR_VISIBLE_DEVICES"] if "ROCR_VISIBLE_DEVICES" in os.environ else []
-    variables += [name for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if os.environ.get(name)][
-        :1
-    ]
-    for name in variables:
+    by_hip = [name for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if os.environ.get(name)]
+    for name in variables + by_hip[:1]:
         gpus = _select(gpus, os.environ[name], by_rocr=name.startswith("ROCR"))
         if not gpus:
             raise DeviceUnavailable(f"{name}={os.environ[name]!r} hides every AMD GPU")

@@ -7,14 +7,14 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_hwparity.device import DeviceInfo, DeviceUnavailable, pci_card
+from pytest_hwparity.device import DeviceInfo, DeviceUnavailable, pci_card_at
 
 DEVICE_NODES = Path("/dev/tenstorrent")
 DEVICE_CLASS = Path("/sys/class/tenstorrent")
 VISIBLE_DEVICES = "TT_VISIBLE_DEVICES"
 
 _CHIPS = {"0x401e": "Wormhole", "0xb140": "Blackhole"}
-_PCI_ADDRESS = re.compile(r"([0-9a-f]{4,}):([0-9a-f]{2}):([0-9a-f]{2})\.[0-7]")
+_PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
 class Card(NamedTuple):
@@ -27,12 +27,8 @@ class Card(NamedTuple):
 
     @property
     def lock_name(self) -> str:
-        match = _PCI_ADDRESS.fullmatch(self.address)
-        return (
-            pci_card(*(int(part, 16) for part in match.groups()))
-            if match
-            else f"tenstorrent:{self.node.name}"
-        )
+        on_the_bus = _PCI_ADDRESS.fullmatch(self.address)
+        return pci_card_at(self.address) if on_the_bus else f"tenstorrent:{self.node.name}"
 
 
 def visible_cards() -> list[Card]:

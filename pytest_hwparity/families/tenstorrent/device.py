@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from pytest_hwparity.device import Device, DeviceInfo, DeviceUnavailable, NotTraceable
+from pytest_hwparity.device import Device, DeviceInfo, DeviceUnavailable, NotTraceable, error_chain
 from pytest_hwparity.families.tenstorrent import watcher
 from pytest_hwparity.families.tenstorrent.cards import VISIBLE_DEVICES, selector, visible_cards
 
@@ -111,7 +111,7 @@ class TenstorrentDevice(Device):
         return watcher.summary(_logs_of(info), since)
 
     def fault_in(self, error: BaseException) -> Literal["HANG"] | None:
-        return "HANG" if any(_TIMEOUT in str(link) for link in _chain(error)) else None
+        return "HANG" if any(_TIMEOUT in str(link) for link in error_chain(error)) else None
 
     def upload(
         self,
@@ -210,12 +210,3 @@ def _logs_of(info: DeviceInfo) -> Path:
     """A folder for each card: ttnn empties the watcher's log whenever it opens a device."""
     base = Path(os.environ.get(watcher.LOGS_PATH) or ".").absolute()
     return base if info.kind == "simulator" else base / "generated" / f"card-{info.name}"
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """Cleaning up after a timeout can raise another error on top of it."""
-    seen = set()
-    while error and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__

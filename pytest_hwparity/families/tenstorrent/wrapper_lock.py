@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pytest_hwparity.guard.lock_holders import exclusive_locks, is_held_for
+
 # The wrapper ignores TMPDIR.
 LOCK_FILE = Path("/tmp/tt-device.lock")
 
-_HOLDER = re.compile(r"^lock:.*FLOCK +\w+ +WRITE +-?\d+ +(\S+)", re.MULTILINE)
 _WAITER = re.compile(r"-> +FLOCK +\w+ +\w+ +(\d+) +(\S+)")
 
 
@@ -26,7 +27,8 @@ def excluding_wrapper(say: Callable[[str], None], give_up: Callable[[], bool]) -
     """
     descriptor = _open()
     try:
-        if not _try_lock(descriptor) and _is_held_for(os.getpid(), os.fstat(descriptor)):
+        # The wrapper exports no sign of itself.
+        if not _try_lock(descriptor) and is_held_for(os.getpid(), os.fstat(descriptor)):
             yield True
         else:
             yield _wait(descriptor, say, give_up)
@@ -66,36 +68,8 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-def _is_held_for(pid: int, lock: os.stat_result) -> bool:
-    return any(os.path.samestat(file, lock) for file in _exclusive_locks(pid).values())
-
-
 def _holder_waits_for_us(lock: os.stat_result) -> bool:
     """devrun takes its lock before we take this one, and the wrapper's run takes them the other way round."""
-    ours = _exclusive_locks(os.getpid())
+    ours = exclusive_locks(os.getpid())
     waiters = _WAITER.findall(Path("/proc/locks").read_text()) if ours else []
-    return any(file in ours and _is_held_for(int(pid), lock) for pid, file in waiters)
-
-
-def _exclusive_locks(pid: int) -> dict[str, os.stat_result]:
-    """The files that a process and its ancestors have locked, by the kernel's name for each.
-
-    The wrapper exports no sign of itself, but Linux lists a lock on the descriptor that holds it.
-    """
-    held = {}
-    for process in _lineage(pid):
-        # Another user's process cannot be looked into, and a descriptor can close while we look.
-        with suppress(OSError):
-            for link in (process / "fd").iterdir():
-                with suppress(OSError):
-                    if lock := _HOLDER.search((process / "fdinfo" / link.name).read_text()):
-                        held[lock[1]] = link.stat()
-    return held
-
-
-def _lineage(pid: int) -> Iterator[Path]:
-    with suppress(OSError):
-        while pid:
-            process = Path("/proc", str(pid))
-            yield process
-            pid = int((process / "stat").read_bytes().rpartition(b")")[2].split()[1])
+    return any(file in ours and is_held_for(int(pid), lock) for pid, file in waiters)

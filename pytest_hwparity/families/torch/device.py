@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-import numpy as np
 import torch
 
 from pytest_hwparity.device import Device, DeviceInfo, Trace, pci_card
 from pytest_hwparity.families.cpu import host_description
+from pytest_hwparity.families.staging import native_bytes
 from pytest_hwparity.families.torch.fx_trace import FxTrace
 from pytest_hwparity.families.torch.gpu_trace import GraphTrace
 from pytest_hwparity.numerics.formats import Array, format_of
@@ -100,6 +100,5 @@ def _from_numpy(array: Array) -> Any:
         raise TypeError(f"torch has no {name} tensors; give this input a format that torch has")
     tensor = torch.empty(array.shape, dtype=dtype, device="cpu")
     if array.size:
-        native = np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("="))
-        tensor.view(-1).view(torch.uint8).numpy()[:] = native.reshape(-1).view(np.uint8)
+        tensor.view(-1).view(torch.uint8).numpy()[:] = native_bytes(array)
     return tensor

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -37,24 +36,23 @@ class Case:
 
     def _open_reference(self) -> Reference:
         job, core = self.job, self.target.core
-        spec = job.reference
-        runtime, _, file = spec.partition(":") if isinstance(spec, str) else ("", "", "")
-        is_path = isinstance(spec, str | os.PathLike)
-        if runtime != "onnxruntime" and (not is_path or os.path.isfile(spec)):
+        spec, kind = job.reference, job.reference_kind
+        if kind == "model":
             other = Graph(read_model(core, spec, self.steps))
             return ModelReference(
-                self.graph, other, target_named(core, job.reference_device or "CPU"), label_of(spec)
+                self.graph, other, target_named(core, job.reference_runs_on), label_of(spec)
             )
         if job.reference_device:
             raise ValueError(
                 f"--reference-device is for a reference that is a model file, which {spec} is not"
             )
-        if runtime == "onnxruntime":
+        if kind == "onnxruntime":
+            file = spec.partition(":")[2]
             path = Path(file or label_of(job.model))
             if not file and (path.suffix.lower() == ".xml" or not path.is_file()):
                 raise ValueError("ONNX Runtime needs an ONNX file; name one, as in onnxruntime:model.onnx")
             return OnnxReference(self.graph, path)
-        if os.path.isdir(spec):
+        if kind == "dumps":
             return DumpReference(self.graph, Path(spec), job.ov_version)
         try:
             return ModelReference(self.graph, self.graph, target_named(core, str(spec)), label_of(job.model))

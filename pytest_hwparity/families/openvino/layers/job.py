@@ -7,7 +7,7 @@ import numbers
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -47,3 +47,19 @@ class Job:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
                 raise ValueError(f"{name} must be a finite number, 0 or more, not {value!r:.40}")
+
+    @property
+    def reference_kind(self) -> Literal["onnxruntime", "model", "dumps", "device"]:
+        spec = self.reference
+        if isinstance(spec, str) and spec.partition(":")[0] == "onnxruntime":
+            return "onnxruntime"
+        if not isinstance(spec, str | os.PathLike) or os.path.isfile(spec):
+            return "model"
+        return "dumps" if os.path.isdir(spec) else "device"
+
+    @property
+    def reference_runs_on(self) -> str:
+        """An OpenVINO device with its settings, or "" for a reference that needs none."""
+        if self.reference_kind == "model":
+            return self.reference_device or "CPU"
+        return str(self.reference) if self.reference_kind == "device" else ""

@@ -1,0 +1,190 @@
+"""The commands that use a device take its lock and respect its quarantine."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from pytest_hwparity import DeviceInfo
+from pytest_hwparity.cli import main
+from pytest_hwparity.families.knp import discovery
+from pytest_hwparity.guard import quarantine
+from pytest_hwparity.guard.holding import holding
+from pytest_hwparity.guard.locks import DeviceLock
+from pytest_hwparity.guard.process import Contained
+from tests.selftest.families.knp.fake import FakeBuild
+from tests.selftest.processes import DEVRUN, finish, start
+
+HWPARITY = str(Path(sys.executable).with_name("hwparity"))
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    build = FakeBuild(tmp_path)
+    build.card = discovery.describe_build(build.build).card
+    return build
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    from tests.selftest.families.openvino.graphs import perceptron, saved
+
+    monkeypatch.chdir(tmp_path)
+    saved(perceptron(depth=1), "m.xml")
+
+
+@pytest.fixture
+def undying(monkeypatch):
+    """Stands in for a process that is stuck in a driver."""
+    kill = Contained.kill
+    monkeypatch.setattr(Contained, "kill", lambda self: not kill(self))
+
+
+def stranger_holding(card):
+    """It lets go when its input ends."""
+    script = "from pytest_hwparity.guard.locks import DeviceLock as L; import sys"
+    script += f"; held = L({card!r}, print); print(flush=True); sys.stdin.read()"
+    process = start(sys.executable, "-c", script, stdin=subprocess.PIPE)
+    process.stdout.readline()
+    return process
+
+
+def is_free(card):
+    def busy(holder):
+        raise BlockingIOError
+
+    try:
+        DeviceLock(card, busy).release()
+    except BlockingIOError:
+        return False
+    return True
+
+
+def test_knp_waits_for_its_card(fake):
+    stranger = stranger_holding(fake.card)
+    command = start(HWPARITY, *fake.command("--counts 1"))
+    assert "waiting for knp:build, held by" in command.stdout.readline()
+    assert fake.calls() == []
+    finish(stranger)
+    code, output = finish(command)
+    assert code == 0 and "shares its turn" not in output
+
+
+def test_knp_does_not_wait_for_the_devrun_above_it(fake):
+    code, output = finish(start(*DEVRUN, "-t", "100", "--", HWPARITY, *fake.command("--counts 1")))
+    assert code == 0 and "waiting" not in output
+
+
+def test_knp_does_not_wait_for_the_test_that_started_it(suite):
+    FakeBuild(suite.path)
+    suite.write(f"""
+        import subprocess
+        from pytest_hwparity.cli import main
+
+        @pytest.mark.knp
+        def test_it(hw):
+            subprocess.run([{HWPARITY!r}, "knp", "model", "first", "--counts=1"], check=True)
+            assert main(["knp", "model", "second", "--counts=1"]) == 0
+    """)
+    suite.spawn("--hw-knp-build=build", "--timeout=100").assert_outcomes(passed=1)
+
+
+def test_knp_quarantines_a_card_whose_process_will_not_die_and_then_refuses_it(fake, undying, capsys):
+    assert main(fake.command("--counts 1")) == 1
+    assert "QUARANTINED: knp:build: a process of group" in capsys.readouterr().out
+    assert main(["knp", "model", "again"]) == 2
+    assert "QUARANTINED" in capsys.readouterr().err
+    assert fake.calls() == ["cpu_1"] and not Path("again").exists()
+
+
+def test_knp_says_when_its_cuda_backend_cannot_have_used_cuda(fake, monkeypatch, capsys):
+    for gpu, out in ((None, "without"), (discovery.Gpu("a pretended GPU", "pci:0000:01:00"), "with")):
+        monkeypatch.setattr(discovery, "first_gpu", lambda gpu=gpu: gpu)
+        assert main(["knp", "model", out, "--counts=1"]) == 0
+        assert ("no backend ran on CUDA" in capsys.readouterr().out) == (gpu is None)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "layers m.xml --reference onnxruntime:m.onnx --device openvino:cpu,NUM_STREAMS=1",
+        "layers m.xml --device GPU.9 --reference CPU",
+        "layers m.xml --device GPU.9 --reference m.xml",
+        "dump-check -m m.xml dumps",
+    ],
+)
+def test_a_model_is_not_run_on_a_quarantined_device(model, capsys, line):
+    quarantine.impose("openvino:CPU", "it was wedged")
+    assert main(line.split()) == 2
+    assert "QUARANTINED: openvino:CPU: it was wedged" in capsys.readouterr().err
+
+
+def test_a_model_waits_for_its_card_and_quarantines_it_if_the_child_will_not_die(model, undying, monkeypatch):
+    from pytest_hwparity.families.openvino import OpenVinoDevice
+
+    as_a_card = replace(OpenVinoDevice.find("CPU"), shared=False)
+    monkeypatch.setattr(OpenVinoDevice, "discover", lambda: [as_a_card])
+    stranger = stranger_holding(as_a_card.card)
+    said = []
+
+    def say(news):
+        said.append(news)
+        if stranger.returncode is None:
+            finish(stranger)
+
+    monkeypatch.setattr("pytest_hwparity.cli.models.say", say)
+    assert main(["layers", "m.xml", "--reference", "CPU"]) == 0
+    assert said[0].startswith("waiting for openvino:CPU")
+    assert said[-1].startswith("QUARANTINED: openvino:CPU") and "will not die" in said[-1]
+
+
+def test_no_card_is_kept_while_another_is_waited_for():
+    cards = [DeviceInfo("toy", name, "a test double") for name in "01"]
+    stranger, free_meanwhile = stranger_holding("toy:1"), []
+
+    def say(news):
+        if stranger.returncode is None:
+            free_meanwhile.append(is_free("toy:0"))
+            finish(stranger)
+
+    with holding([*cards, cards[0]], say):
+        assert (free_meanwhile, is_free("toy:0"), is_free("toy:1")) == ([True], False, False)
+
+
+def test_a_lost_device_is_recognised_behind_another_error(suite, capsys):
+    suite.pytester.makepyfile(
+        tidy="""
+        from toy import ToyDevice
+
+        class Tidy(ToyDevice):
+            def operator(self, *names):
+                raise OSError("cleaning up failed") from RuntimeError("device timeout")
+
+            @classmethod
+            def discover(cls):
+                return [type(info)("tidy", "0", "a test double") for info in super().discover()]
+        """
+    )
+    suite.install_family("tidy", "tidy:Tidy")
+    assert main(["ops", "--op=abs", "--dtype=f16", "--device=tidy", "--json"]) == 1
+    assert "HANG: OSError: cleaning up failed" in capsys.readouterr().out
+
+
+def die_in_a_step(steps):
+    steps.run("running", lambda: os._exit(3))
+
+
+def test_a_child_that_will_not_die_is_not_replaced(undying):
+    pytest.importorskip("pytest_hwparity.families.openvino.runtime")
+    from pytest_hwparity.families.openvino.isolation import isolated
+
+    card = DeviceInfo("toy", "0", "a test double")
+    with (
+        holding([card], print) as hold,
+        pytest.raises(OSError, match=r"running: CRASH: .*\nQUARANTINED: toy:0"),
+    ):
+        isolated(die_in_a_step, print, 60, hold)
