@@ -15,15 +15,20 @@ import pytest
 
 _CONCERNS = (
     "options",
+    "random_seed",
+    "every_device",
+    "formats",  # before placement, so that a test's id has its device first
     "placement",
     "shapes",
     "fixture",
     "given",
     "summary",
+    "must_run",
     "evidence",
     "golden",
     "supervision",
     "supervision.scheduling",
+    "remote",
     "tracebacks",
     "tenstorrent",
     "captured",

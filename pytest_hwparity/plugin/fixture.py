@@ -12,6 +12,7 @@ from pytest_hwparity.plugin.identity import rerun_line
 from pytest_hwparity.plugin.lost_device import fault_in, take_fault, watch
 from pytest_hwparity.plugin.options import settings
 from pytest_hwparity.plugin.placement import Placement, locate, placement_of, uses_hw
+from pytest_hwparity.plugin.remote import remote_host
 from pytest_hwparity.plugin.roles import is_child
 from pytest_hwparity.plugin.supervision.policy import policy
 
@@ -85,6 +86,9 @@ def record_of(item: pytest.Item) -> Record:
         placement = placement_of(item)
         info = locate(item.config, placement)
         record = new_record(placement.family, str(placement), None if isinstance(info, str) else info)
+        if host := remote_host(item.config):
+            record["headline"] += f", on {host}"
+            item.user_properties.append(("hw_host", host))
         item.stash[_RECORD] = record
         item.user_properties += [("hw_device", record["device"]), ("hw_kind", record["kind"])]
     return item.stash[_RECORD]

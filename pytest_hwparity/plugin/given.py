@@ -12,6 +12,7 @@ from _pytest._io.saferepr import saferepr
 
 from pytest_hwparity.plugin.identity import seed_of
 from pytest_hwparity.plugin.lost_device import fault_in
+from pytest_hwparity.plugin.options import settings as run_settings
 from pytest_hwparity.plugin.placement import uses_hw
 from pytest_hwparity.plugin.roles import is_child
 
@@ -62,6 +63,7 @@ def _adapt_settings(item: pytest.Item, test: Any, patch: pytest.MonkeyPatch) -> 
     harmless = [HealthCheck.function_scoped_fixture, HealthCheck.differing_executors, HealthCheck.too_slow]
     adapted = settings(
         own,
+        max_examples=own.max_examples * run_settings(item.config).budget,
         deadline=None if own.deadline == settings().deadline else own.deadline,
         suppress_health_check=[*own.suppress_health_check, *harmless],
         database=None,

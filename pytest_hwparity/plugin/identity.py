@@ -16,7 +16,11 @@ from pytest_hwparity.plugin.placement import (
 
 # A rerun line repeats the plugin's options, except these: they are handled apart, concern the run as a
 # whole, or do what nobody should do by pasting a line.
-_NOT_REPEATED = ("hw_seed", "hw_device", "hw_smallest", "hw_require", "hw_report", "hw_update", "hw_reset")
+_NOT_REPEATED = (
+    *("hw_seed", "hw_device"),
+    *("hw_smallest", "hw_require", "hw_must_run", "hw_report"),
+    *("hw_update", "hw_reset"),
+)
 
 
 def _local_id(item: pytest.Item) -> str:

@@ -11,6 +11,7 @@ import pytest
 
 from pytest_hwparity.checks.operators.cases import Case, select
 from pytest_hwparity.checks.operators.known import Known, setting_of
+from pytest_hwparity.plugin.formats import CASES
 from pytest_hwparity.plugin.hardware import Hardware
 from pytest_hwparity.plugin.options import settings
 from pytest_hwparity.report.operators import row_lines
@@ -28,10 +29,12 @@ def operator_suite(
     Args:
         known: a known-deviations file. A relative path starts at pytest's root directory.
         ops: names or glob patterns; by default all.
-        dtypes: formats; by default all.
+        dtypes: formats; by default, and with --hw-all-formats, all.
         portable: away from the host and versions that `known` was recorded on, a deviation that it
             lacks is an expected failure too, and no entry is stale.
     """
+    ops = ops if isinstance(ops, str) else list(ops)  # it is read twice
+    cases = select(ops, dtypes)
     files: dict[Path, Known] = {}
 
     def known_in(config: pytest.Config) -> Known:
@@ -41,7 +44,6 @@ def operator_suite(
             files[path] = Known(path)
         return files[path]
 
-    @pytest.mark.parametrize("case", select(ops, dtypes), ids=str)
     def test_operator(hw: Hardware, case: Case, request: pytest.FixtureRequest) -> None:
         __tracebackhide__ = True
         smallest, entries = settings(request.config).smallest, known_in(request.config)
@@ -66,4 +68,5 @@ def operator_suite(
                 )
             )
 
+    setattr(test_operator, CASES, lambda all_formats: select(ops) if all_formats else cases)
     return test_operator

@@ -11,8 +11,13 @@ import pytest
 
 from pytest_hwparity.families import Families
 from pytest_hwparity.guard.environment import DEVRUN_DEVICE, UNDER_DEVRUN
+from pytest_hwparity.plugin.roles import inherited
 
 DEFAULT_SEED = 0
+LARGEST_BUDGET = 1000
+
+#: The names of some families' devices.
+Listing = dict[str, list[str]]
 
 
 def add_option(parser: pytest.Parser, flag: str, help: str, **spec: Any) -> None:
@@ -43,11 +48,16 @@ def path_option(config: pytest.Config, name: str) -> Path | None:
 def pytest_addoption(parser: pytest.Parser) -> None:
     add_option(parser, "--smallest", "run only the two smallest shapes of each test", action="store_true")
     add_option(parser, "--no-trace", "stop each hw.check after eager-2", action="store_true")
-    add_option(parser, "--hw-seed", f"the seed of every input (default {DEFAULT_SEED})", metavar="N")
+    add_option(
+        parser, "--hw-seed", f"the seed of every input, or `random` (default {DEFAULT_SEED})", metavar="N"
+    )
+    add_option(
+        parser, "--hw-budget", "N times as many Hypothesis examples and drawn shapes (default 1)", metavar="N"
+    )
     add_option(
         parser,
         "--hw-device",
-        "the device for a family's tests, such as torch:cuda:0; repeat it for a matrix",
+        "the device for a family's tests, such as torch:cuda:0, torch:all or all; repeat it for a matrix",
         action="append",
         metavar="FAMILY:NAME",
     )
@@ -71,35 +81,75 @@ class Settings:
         self.smallest = bool(option(config, "hw_smallest"))
         self.no_trace = bool(option(config, "hw_no_trace"))
         self.emulate = bool(option(config, "hw_emulate"))
+        self.budget = _budget(config)
         seed = str(option(config, "hw_seed") or DEFAULT_SEED).strip()
-        if not seed.isdecimal():
-            raise pytest.UsageError(f"--hw-seed {seed}: give a whole number, 0 or more")
-        self.seed = int(seed)
+        self.seed_is_random = seed.lower() == "random"
+        if not (seed.isdecimal() or self.seed_is_random):
+            raise pytest.UsageError(f"--hw-seed {seed}: give a whole number, 0 or more, or random")
+        own_seed = int.from_bytes(os.urandom(4), "big") if self.seed_is_random else int(seed)
+        self.seed: int = inherited(config).get("seed", own_seed)
 
-        #: The names that --hw-device gave for each family.
-        self.devices: dict[str, list[str]] = {}
-        try:
-            # A comma inside a name brings in a setting, as in openvino:CPU,KEY=VALUE.
-            for spec in _split(option(config, "hw_device"), r"[\s,]+(?=[\w-]+:)|[\s,]+$"):
-                family, name = self.families.parse(spec)
-                if name.lower() not in map(str.lower, self.devices.setdefault(family, [])):
-                    self.devices[family].append(name)
-        except ValueError as error:
-            raise pytest.UsageError(f"--hw-device FAMILY:NAME: {error}") from None
-        if held := os.environ.get(DEVRUN_DEVICE):
-            family, _, name = held.partition(":")
-            self.devices.setdefault(family, [name])
+        #: The names that --hw-device gave for each family. From the session's start, `listed` is among them.
+        self.devices: Listing = {}
+        #: The families for which --hw-device said `all`, and what that came to on the run's hosts.
+        self.every_device_of: list[str] = []
+        self.listed: Listing = {}
+        self._choose_devices(option(config, "hw_device"))
+        self.add_listed(inherited(config).get("listed", {}))
 
         #: The families whose absence is a failure, each with what made it so.
         self.required: dict[str, str] = {}
         if UNDER_DEVRUN in os.environ and not self.emulate:
             named = _named_in(config.getoption("markexpr")) & set(self.families.names)
             self.required.update(dict.fromkeys(named, "named with -m under devrun"))
+        self.required.update(dict.fromkeys(families_in(config, "hw_require", self.families), "--hw-require"))
+
+    def _choose_devices(self, values: list[str]) -> None:
+        every: set[str] = set()
         try:
-            for family in _split(option(config, "hw_require"), r"[\s,]+"):
-                self.required[self.families.canonical(family)] = "--hw-require"
+            # A comma inside a name brings in a setting, as in openvino:CPU,KEY=VALUE.
+            for spec in _split(values, r"[\s,]+(?=[\w-]+:)|[\s,]+$"):
+                if spec.strip().lower() == "all":
+                    every.update(self.families.names)
+                    continue
+                family, name = self.families.parse(spec)
+                if name.lower() == "all":
+                    every.add(family)
+                else:
+                    _add_name(self.devices, family, name)
         except ValueError as error:
-            raise pytest.UsageError(f"--hw-require: {error}") from None
+            raise pytest.UsageError(f"--hw-device FAMILY:NAME: {error}") from None
+        if held := os.environ.get(DEVRUN_DEVICE):
+            family, _, name = held.partition(":")
+            self.devices.setdefault(family, [name])
+            every.discard(family)
+        self.every_device_of = sorted(every)
+
+    def add_listed(self, listing: Listing) -> None:
+        for family, names in listing.items():
+            for name in names:
+                _add_name(self.listed, family, name)
+                _add_name(self.devices, family, name)
+
+
+def _add_name(listing: Listing, family: str, name: str) -> None:
+    if name.lower() not in map(str.lower, listing.setdefault(family, [])):
+        listing[family].append(name)
+
+
+def _budget(config: pytest.Config) -> int:
+    text = str(option(config, "hw_budget") or 1).strip()
+    if not (text.isdecimal() and 1 <= int(text) <= LARGEST_BUDGET):
+        raise pytest.UsageError(f"--hw-budget {text}: give a whole number from 1 to {LARGEST_BUDGET}")
+    return int(text)
+
+
+def families_in(config: pytest.Config, name: str, families: Families) -> list[str]:
+    """The families that the option with the ini key `name` lists."""
+    try:
+        return [families.canonical(family) for family in _split(option(config, name), r"[\s,]+")]
+    except ValueError as error:
+        raise pytest.UsageError(f"--{name.replace('_', '-')}: {error}") from None
 
 
 def _named_in(expression: str) -> set[str]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pytest
 
 from pytest_hwparity.plugin.options import Settings, settings
+from pytest_hwparity.plugin.roles import is_child
 
 if TYPE_CHECKING:
     from pytest_hwparity.device import DeviceInfo
@@ -109,7 +110,7 @@ def _find(chosen: Settings, placement: Placement) -> DeviceInfo:
 
     required = placement.family in chosen.required
     try:
-        info = chosen.families.find(*placement)
+        info = _named(chosen, placement)
     except DeviceUnavailable:
         if chosen.emulate and not required and (stand_in := chosen.families.stand_in(placement.family)):
             return stand_in
@@ -119,8 +120,22 @@ def _find(chosen: Settings, placement: Placement) -> DeviceInfo:
     return info
 
 
+def _named(chosen: Settings, placement: Placement) -> DeviceInfo:
+    from pytest_hwparity.device import DeviceUnavailable, UnknownDevice
+
+    try:
+        return chosen.families.find(*placement)
+    except UnknownDevice:
+        if placement.name not in chosen.listed.get(placement.family, ()):
+            raise
+    raise DeviceUnavailable(f"only another host has {placement}")
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
-    """A misspelt device stops the run at once."""
+    """A misspelt device stops the run at once. A child need not import the other families to know."""
+    if is_child(session.config):
+        return
     for family, names in settings(session.config).devices.items():
         for name in names:
             try:

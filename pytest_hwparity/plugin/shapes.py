@@ -56,7 +56,7 @@ def _shapes_of(marker: pytest.Mark, test: pytest.Item) -> list[Shape]:
         if hasattr(argument, "example"):
             from pytest_hwparity.inputs.draws import draw_ahead
 
-            values += draw_ahead(argument, count, seed_of(test))
+            values += draw_ahead(argument, count * settings(test.config).budget, seed_of(test))
         elif isinstance(argument, int):
             raise ValueError(
                 f"write each shape as a tuple: ({argument},) for one dimension, (32, 96) for two"

@@ -16,6 +16,7 @@ import pytest
 from pytest_hwparity.plugin.fixture import record_of
 from pytest_hwparity.plugin.identity import portable_id
 from pytest_hwparity.plugin.placement import assign_card, locate, placement_of, uses_hw
+from pytest_hwparity.plugin.roles import INHERITED
 from pytest_hwparity.plugin.supervision.channel import Channel
 
 # The parent distributes, selects, stops and writes the reports.
@@ -45,6 +46,7 @@ class Child:
         self._files = set(map(Path, order["files"]))
         self._pid = os.getpid()
         self._shared_capture = False
+        setattr(config, INHERITED, order["inherited"])
         if order["workerinput"]:
             config.workerinput, config.workeroutput = order["workerinput"], {}
 

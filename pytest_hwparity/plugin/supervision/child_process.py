@@ -21,6 +21,7 @@ import pytest
 
 from pytest_hwparity.guard.console import TAIL_BYTES, file_tail, last_lines
 from pytest_hwparity.guard.process import Contained
+from pytest_hwparity.plugin.options import settings
 from pytest_hwparity.plugin.supervision import coverage_relay
 from pytest_hwparity.plugin.supervision.channel import Channel
 
@@ -91,6 +92,7 @@ class ChildProcess:
             "workerinput": {
                 key: value for key, value in worker.items() if isinstance(value, str | int | list | dict)
             },
+            "inherited": {"seed": settings(config).seed, "listed": settings(config).listed},
             "basetemp": self._scratch / "tmp",
             "stack_signal": int(_STACK_SIGNAL),
             "coverage": coverage_relay.child_settings(self._scratch / "coverage"),

@@ -1,36 +1,42 @@
-"""Under xdist: each card's tests go to one worker, and so do the shapes of one test.
+"""Under xdist: a test goes to a host that has its device.
 
-The controller knows tests only by their ids, so each worker tells it which ones belong together.
+Each card's tests go to one worker, and so do the shapes of one test.
 """
 
 from __future__ import annotations
 
-import os
-from collections import Counter, defaultdict
-from collections.abc import Generator
-from typing import Any
+from collections.abc import Callable, Generator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_hwparity.plugin.options import settings
-from pytest_hwparity.plugin.placement import assign_card, device_of, placement_of, uses_hw
-from pytest_hwparity.plugin.shapes import ladders
+from pytest_hwparity.plugin.placement import uses_hw
 from pytest_hwparity.plugin.supervision.policy import policy
+
+if TYPE_CHECKING:
+    from pytest_hwparity.plugin.supervision.offers import Offer, Plan
 
 #: In `workerinput`: a channel to the controller. It closes if that is told to stop, or dies.
 CONTROLLER_LINE = "hwparity_line"
 WORKER_LINES = pytest.StashKey[list[Any]]()
 
-_BUNDLES = pytest.StashKey[dict[int, list[int]]]()
+_OFFERS = pytest.StashKey["dict[int, list[Offer]]"]()
+
+
+def _seat(node: Any) -> int:
+    """The same for a worker and for the one that replaces it after a crash."""
+    return id(node.gateway.spec)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
-    by_test = node.config.stash.setdefault(_BUNDLES, {})
+    offers = node.config.stash.setdefault(_OFFERS, {})
 
-    def received(bundles: list[list[int]]) -> None:
-        if not by_test:
-            by_test.update({index: bundle for bundle in bundles for index in bundle})
+    def received(rows: list[tuple[Any, ...]]) -> None:
+        from pytest_hwparity.plugin.supervision.offers import Offer
+
+        offers.setdefault(_seat(node), [Offer(*row) for row in rows])
 
     channel = node.workerinput[CONTROLLER_LINE] = node.gateway.newchannel()
     node.config.stash.setdefault(WORKER_LINES, []).append(channel)
@@ -39,73 +45,90 @@ def pytest_configure_node(node: Any) -> None:
 
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_collection_finish(session: pytest.Session) -> Generator[None]:
-    """Runs before xdist sends the ids, so the bundles arrive first."""
+    """Runs before xdist sends the ids, so the offers arrive first."""
     worker = getattr(session.config, "workerinput", {})
     if CONTROLLER_LINE in worker and (
         policy(session.config).isolate == "all" or any(map(uses_hw, session.items))
     ):
-        worker[CONTROLLER_LINE].send(_bundles(session.items, worker["workercount"]))
+        from pytest_hwparity.plugin.supervision.offers import offers_for
+
+        worker[CONTROLLER_LINE].send(list(map(tuple, offers_for(session.items, worker["workercount"]))))
     return (yield)
-
-
-def _bundles(items: list[pytest.Item], workers: int) -> list[list[int]]:
-    """The positions of tests that must run on one worker."""
-    ladder = {position: positions[0] for positions in ladders(items) for position in positions}
-    cards: dict[str, list[str]] = {}
-    dealt: Counter[str] = Counter()
-    card_of_ladder: dict[tuple[str, int], str] = {}
-    bundles: dict[object, list[int]] = defaultdict(list)
-    for position, item in enumerate(items):
-        info, first = device_of(item), ladder.get(position, position)
-        if info and not info.shared and not placement_of(item).name:
-            family = info.family
-            if family not in cards:
-                cards[family] = _usable_cards(item.config, family)[:workers] or [info.name]
-            if (family, first) not in card_of_ladder:
-                card_of_ladder[family, first] = cards[family][dealt[family] % len(cards[family])]
-                dealt[family] += 1
-            if cards[family] != [info.name]:
-                assign_card(item, card_of_ladder[family, first])
-                info = device_of(item)
-        bundles[info.card if info and not info.shared else first].append(position)
-    return list(bundles.values())
-
-
-def _usable_cards(config: pytest.Config, family: str) -> list[str]:
-    from pytest_hwparity.device import DeviceUnavailable
-    from pytest_hwparity.guard.quarantine import listing
-
-    try:
-        found = settings(config).families.discover(family)
-    except DeviceUnavailable:  # a stand-in is in use
-        return []
-    quarantined = listing() if os.name == "posix" else {}
-    return [info.name for info in found if not info.shared and info.card not in quarantined]
 
 
 @pytest.hookimpl(optionalhook=True, wrapper=True)
 def pytest_xdist_make_scheduler(config: pytest.Config) -> Generator[None, Any, Any]:
     scheduler = yield
-    if type(scheduler).__name__ != "LoadScheduling":
-        return scheduler
-    send_tests, bundle_of = scheduler._send_tests, config.stash.setdefault(_BUNDLES, {})
-
-    def send_whole_bundles(node: Any, count: int) -> None:
-        if bundle_of:
-            from pytest_hwparity.plugin.supervision.termination import termination
-
-            termination(config.pluginmanager.getplugin("session")).listen()
-            count = _gather(scheduler.pending, count, bundle_of)
-        send_tests(node, count)
-
-    scheduler._send_tests = send_whole_bundles
+    offers = config.stash.setdefault(_OFFERS, {})
+    if type(scheduler).__name__ == "LoadScheduling":
+        _Steering(config, scheduler, offers)
+    elif scheduler is not None and type(scheduler).__name__ != "EachScheduling":
+        _refuse_unlike_hosts(scheduler, offers)
     return scheduler
 
 
-def _gather(pending: list[int], count: int, bundle_of: dict[int, list[int]]) -> int:
+def _refuse_unlike_hosts(scheduler: Any, offers: dict[int, list[Offer]]) -> None:
+    schedule = scheduler.schedule
+
+    def checked() -> None:
+        ranks = {tuple(offer.rank for offer in row) for row in offers.values()}
+        # Of collections that differ, xdist has more to say.
+        if len(ranks) > 1 and len(set(map(len, ranks))) == 1:
+            raise pytest.UsageError(
+                "the workers' hosts have different devices, and this --dist mode could send a test to one "
+                "that lacks its device, where it would skip; use --dist load or --dist each"
+            )
+        schedule()
+
+    scheduler.schedule = checked
+
+
+class _Steering:
+    """Chooses which pending tests xdist's default scheduler sends, and leaves it to say when."""
+
+    def __init__(self, config: pytest.Config, scheduler: Any, offers: dict[int, list[Offer]]) -> None:
+        self._config, self._scheduler, self._offers = config, scheduler, offers
+        self._send_tests, scheduler._send_tests = scheduler._send_tests, self._send
+        self._schedule, scheduler.schedule = scheduler.schedule, self._start
+
+    @cached_property
+    def _plan(self) -> Plan:
+        from pytest_hwparity.plugin.supervision.offers import Plan
+        from pytest_hwparity.plugin.supervision.termination import termination
+
+        termination(self._config.pluginmanager.getplugin("session")).listen()
+        return Plan(dict(self._offers))
+
+    def _start(self) -> None:
+        self._schedule()
+        # xdist counts on a short list being gone after one round, but a worker may have passed its turn.
+        for node in self._scheduler.nodes if self._offers and self._scheduler.pending else ():
+            self._scheduler.check_schedule(node)
+
+    def _send(self, node: Any, count: int) -> None:
+        if not self._offers:
+            return self._send_tests(node, count)  # type: ignore[no-any-return]
+        pending, plan, seat = self._scheduler.pending, self._plan, _seat(node)
+
+        def suits(position: int) -> bool:
+            return seat in plan.takers[position]
+
+        self._send_tests(node, _gather(pending, count, plan.bundle_of, suits))
+        # A worker keeps its last test back until it hears that none will follow.
+        if pending and not node.shutting_down and not any(map(suits, pending)):
+            node.shutdown()
+        return None
+
+
+def _gather(
+    pending: list[int],
+    count: int,
+    bundle_of: dict[int, list[int]],
+    suits: Callable[[int], bool] = lambda position: True,
+) -> int:
     """Move whole bundles to the front until they number `count` tests, and return how many they do."""
     chosen: set[int] = set()
-    for index in pending:
+    for index in filter(suits, pending):
         if len(chosen) >= count:
             break
         if index not in chosen:
