@@ -140,7 +140,7 @@ class Cases:
     def _run_reference(self, values: Any, held: list[Any] | None = None) -> Any:
         __tracebackhide__ = True
         assert self._check.reference is not None
-        result = call(self._check.reference, map_leaves(np.copy, values))
+        result = call(self._check.reference, map_leaves(lambda array: array.copy(), values))
         if held is not None:
             held.append(result)
         return host_copies(result, "the reference", "return numpy arrays")

@@ -9,12 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pytest_hwparity.checks.judging import Accept
+from pytest_hwparity.checks.sensitivity import spreads
 from pytest_hwparity.numerics.allowance import Allowance
 from pytest_hwparity.numerics.assertions import judge_each, optional_limit
 from pytest_hwparity.numerics.comparison import Comparison
@@ -24,8 +24,8 @@ from pytest_hwparity.numerics.trees import map_leaves, named_leaves
 
 # What a short formula with a library function or two may lose, in roundings.
 _FORMULA_ROUNDINGS = 16
-# Each is tried in both directions, so that an input beside a threshold always crosses it.
-_NUDGES = 3
+# Stock formulas such as x * (1 + erf(x)) are accurate only beside 1: torch's gelu errs by 17 roundings of 1.
+_ROUNDINGS_OF_ONE = 64
 
 
 def within_rounding(
@@ -40,7 +40,7 @@ def within_rounding(
             not its sums; "float16" for TF32.
         terms: the length of the kernel's longest sum. By default, the longest last axis of an input, or the
             elements of an input for each element of the output if that is more.
-        atol: an error allowed everywhere. By default about 1e-6, and less if every input is below 1.
+        atol: an error allowed everywhere. By default about 4e-6, and less if every input is below 1.
     """
     narrow = None if intermediates is None else format_of(intermediates)
     if narrow and narrow.kind != "float":
@@ -80,11 +80,10 @@ class WithinRounding:
             relative = (_FORMULA_ROUNDINGS + terms / 2) * 2.0**-working.precision
             if self.intermediates:
                 relative += 4 * 2.0**-self.intermediates.precision
-            spreads = _spreads(reference, wide, outputs, relative)
+            spread_of = spreads(reference, wide, outputs, relative)
             sizes = [np.abs(_widened(array)) for array in floats]
             largest = max((float(size.max(initial=0, where=np.isfinite(size))) for size in sizes), default=0)
             has_infinity = any(np.isinf(size).any() for size in sizes)
-        floor = self._floor(working, largest) if self.atol is None else self.atol
         limit = f"the rounding of {working} arithmetic on these inputs, in sums of up to {terms:,} terms"
         limit += f", with {self.intermediates} intermediates" if self.intermediates else ""
 
@@ -93,9 +92,12 @@ class WithinRounding:
             results, targets, rules = named_leaves(actual), [], {}
             with np.errstate(all="ignore"):
                 for name, want in named_leaves(expected).items():
-                    fmt, inside = format_of(results[name].dtype), spreads[name]
+                    fmt, inside = format_of(results[name].dtype), spread_of[name]
                     if fmt.inexact:
-                        inside = inside + floor + relative * np.nan_to_num(np.abs(want), posinf=0)
+                        floor = _floor(working, fmt, largest) if self.atol is None else self.atol
+                        size = np.nan_to_num(np.abs(want), posinf=0)
+                        # Where not even the first digit is known, a few trials understate the spread.
+                        inside = np.where(inside > size / 2, 4 * inside, inside) + floor + relative * size
                     targets.append(_with_licensed_specials(results[name], want, inside, has_infinity))
                     rules[name] = Allowance(targets[-1], inside, fmt, limit)
             remaining = iter(targets)
@@ -103,11 +105,17 @@ class WithinRounding:
 
         return expected, accept
 
-    @staticmethod
-    def _floor(working: Format, largest_input: float) -> float:
-        """Stock formulas such as 1 + erf(x) are accurate beside 1, and devices flush subnormals."""
-        beside_one = 2.0**-working.precision * min(1.0, largest_input)
-        return float(_FORMULA_ROUNDINGS * max(beside_one, 2.0**working.min_exponent))
+
+def _floor(working: Format, result: Format, largest_input: float) -> float:
+    """The error that is allowed however small the result."""
+    # Devices flush subnormals, and then may add up several.
+    floor = _ROUNDINGS_OF_ONE * max(
+        2.0**-working.precision * min(1.0, largest_input), 2.0**working.min_exponent
+    )
+    if result.name == "float16":
+        # A factor that was rounded to a subnormal can then be multiplied by a large input.
+        floor += 2.0 ** (result.min_exponent - result.precision) * largest_input
+    return float(floor)
 
 
 def _widened(array: Array) -> Array:
@@ -129,38 +137,6 @@ def _longest_sum(inputs: list[Array], outputs: list[Array]) -> int:
     fewest = max(min((output.size for output in outputs), default=1), 1)
     last_axes = (array.shape[-1] for array in inputs if array.ndim)
     return max([1, *last_axes, *(math.ceil(array.size / fewest) for array in inputs)])
-
-
-def _spreads(
-    reference: Callable[[Any], Any], wide: Any, outputs: dict[str, Array], relative: float
-) -> dict[str, Array]:
-    """How far each element of each output moves when every float input moves by about `relative`."""
-    __tracebackhide__ = True
-    spreads = {name: np.zeros(output.shape) for name, output in outputs.items()}
-    for trial in range(_NUDGES):
-        for direction in (relative, -relative):
-            nudge = partial(_nudged, relative=direction, rng=np.random.default_rng(trial))
-            moved = named_leaves(reference(map_leaves(nudge, wide)))
-            for name, output in outputs.items():
-                if moved[name].shape != output.shape:
-                    raise TypeError(
-                        "the reference's shapes depend on its inputs' values, so within_rounding cannot "
-                        "tell how far each element may move; use another `accept`"
-                    )
-                kind = np.complex128 if np.iscomplexobj(output) else np.float64
-                change = np.abs(moved[name].astype(kind) - output.astype(kind))
-                spreads[name] = np.maximum(spreads[name], np.where(np.isfinite(change), change, 0))
-    return spreads
-
-
-def _nudged(array: Array, relative: float, rng: np.random.Generator) -> Array:
-    if not format_of(array.dtype).inexact:
-        return array
-    parts = np.array(array, ndmin=1).view(np.float64)
-    # No factor is near 0, so that a result that depends on one input always moves.
-    factors = rng.uniform(-1, 1, parts.shape)
-    parts *= 1 + relative * (factors + np.copysign(0.5, factors))
-    return parts.view(array.dtype).reshape(array.shape)
 
 
 def _with_licensed_specials(got: Array, want: Array, inside: Array, has_infinity: bool) -> Array:

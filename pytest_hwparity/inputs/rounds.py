@@ -61,6 +61,16 @@ def _with_special(description: str, value: float, where: Callable[[Generator, Gr
     return Round(description, make)
 
 
+def _specials(rng: Generator, shape: Shape, fmt: Format) -> Array:
+    """Dense, so that each special meets every other in a function of several inputs."""
+    array = _recipe("normal", rng, shape, fmt)
+    if fmt.inexact:
+        kinds = [0.0, -0.0, 1.0, -1.0] + [math.inf, -math.inf] * fmt.has_inf + [math.nan] * fmt.has_nan
+        places = np.asarray(rng.random(shape) < 0.75)
+        array[places] = rng.choice(kinds, places.sum()).astype(fmt.dtype)
+    return array
+
+
 def _vary_payloads(rng: Generator, values: Array, fmt: Format) -> Array:
     """Sets every payload bit of some NaNs, as GPUs do. Rounding by adding to the bits then carries."""
     if fmt.kind == "float" and fmt.bits >= 16:
@@ -129,4 +139,5 @@ ROUNDS = {
     "masked": _with_special("-inf at one end of each row", -math.inf, _one_end),
     "infinity": _with_special("+inf in some rows", math.inf, _one_in_some_rows),
     "nan": _with_special("NaN in some rows", math.nan, _one_in_some_rows),
+    "specials": Round("mostly zeros, ones, infinities and NaN", _specials),
 }

@@ -1,0 +1,97 @@
+"""Score each way of testing on the same wrong and right kernels.
+
+Run from the repository's root: python -m benchmarks.catch_rate
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import mean, median
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from benchmarks.catch_rate.corpus import KERNELS, Kernel, Kind, load
+from benchmarks.catch_rate.scoring import Score
+
+PRACTICES = {
+    "pcc": "PCC 0.99",
+    "allclose": "`allclose` at 1e-2",
+    "torch_assert_close": "`torch.testing.assert_close`",
+    "torch_assert_close_odd": "the same, at an odd shape",
+    "mixed": "`hw.check` on `mixed`",
+    "given": "`hw.check` under `@given`",
+    "sweep": "`hw.sweep`",
+}
+
+
+def score(seed: int, practices: Sequence[str], keyword: str) -> Score:
+    """One real pytest run. These kernels cannot hang, so it is unsupervised."""
+    result, printed = Score(), io.StringIO()
+    tests = [f"{Path(__file__).with_name('practices.py')}::test_{name}" for name in practices]
+    options = ["--hw-isolate=off", f"--hw-seed={seed}", "-k", keyword, "--tb=no", "-p", "no:cacheprovider"]
+    # A weak pass is a pass, as it is for a user who has not made it an error.
+    with contextlib.redirect_stdout(printed), np.errstate(all="ignore"):
+        status = pytest.main([*tests, *options, "-W", "ignore"], plugins=[result])
+    if result.errors or status not in (0, 1):
+        sys.exit("\n".join(result.errors) or printed.getvalue())
+    return result
+
+
+def failed(scores: Sequence[Score], practice: str, kernels: Sequence[Kernel]) -> float:
+    """How many of the kernels fail, on average over the seeds."""
+    return mean(sum(bool(one.failures[practice][kernel.name]) for kernel in kernels) for one in scores)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows):
+        print(f"| {' | '.join(row)} |")
+    print()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], metavar="N")
+    parser.add_argument("--practices", nargs="+", choices=PRACTICES, default=list(PRACTICES))
+    parser.add_argument("-k", default="", metavar="EXPRESSION", help="choose kernels, as pytest's -k does")
+    options = parser.parse_args()
+    load()
+    scores = [score(seed, options.practices, options.k) for seed in options.seeds]
+    kernels = [KERNELS[name] for name in scores[0].failures[options.practices[0]]]
+    faulty, sound = ([kernel for kernel in kernels if bool(kernel.fault) is side] for side in (True, False))
+
+    rows = []
+    for practice in options.practices:
+        caught, alarms = (failed(scores, practice, group) for group in (faulty, sound))
+        passes = [
+            one.seconds[practice][name]
+            for one in scores
+            for name, why in one.failures[practice].items()
+            if not why
+        ]
+        share = f"{caught / len(faulty):.1%}" if faulty else ""
+        seconds = f"{median(passes):.2g}" if passes else ""
+        rows.append([PRACTICES[practice], f"{caught:.4g}", share, f"{alarms:.4g}", seconds])
+    table(["Test", f"Caught, of {len(faulty)}", "Share", f"False alarms, of {len(sound)}", "Seconds"], rows)
+
+    rows = []
+    for kind in get_args(Kind):
+        if group := [kernel for kernel in faulty if kernel.fault == kind]:
+            counts = [f"{failed(scores, practice, group):.3g}" for practice in options.practices]
+            rows.append([kind, str(len(group)), *counts])
+    table(["Fault", "Kernels", *(PRACTICES[practice] for practice in options.practices)], rows)
+
+    for seed, one in zip(options.seeds, scores, strict=True):
+        for name, why in one.failures["sweep"].items():
+            if bool(why) != bool(KERNELS[name].fault):
+                print(f"seed {seed}: hw.sweep {f'fails {name}: {why}' if why else f'misses {name}'}")
+
+
+if __name__ == "__main__":
+    main()
