@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_hwparity.plugin.measuring import CHECKS, EVIDENCE, PLUGIN_NAME, Measuring
+from pytest_hwparity.plugin.measuring import CHECKS, DIGESTS, ENVIRONMENT, EVIDENCE, PLUGIN_NAME, Measuring
 from pytest_hwparity.plugin.options import add_option, option, path_option, settings
 from pytest_hwparity.plugin.placement import Placement
 from pytest_hwparity.plugin.roles import faces_user
@@ -117,6 +117,8 @@ class Reporter:
             fault=getattr(report, "hwparity_fault", None),
             checks=getattr(report, CHECKS, None),
             evidence={**evidence, "rasters": rasters} if evidence and rasters else evidence,
+            digests=getattr(report, DIGESTS, None),
+            environment=getattr(report, ENVIRONMENT, None),
         )
         # With --dist each, every xdist worker runs the same test.
         self._run.add(report.nodeid, id(getattr(report, "node", None)), phase)

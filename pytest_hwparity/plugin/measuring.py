@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -11,18 +12,23 @@ import pytest
 from pytest_hwparity.numerics.errors import ParityError
 from pytest_hwparity.numerics.listeners import listening
 from pytest_hwparity.plugin.identity import rerun_line
+from pytest_hwparity.plugin.placement import uses_hw
 
 if TYPE_CHECKING:
     from pytest_hwparity.checks.observer import Judgement
+    from pytest_hwparity.numerics.comparison import Comparison
+    from pytest_hwparity.report.digests import Digests
     from pytest_hwparity.report.failure import Tensors
     from pytest_hwparity.report.ledger import Ledger
 
-#: Attributes of a TestReport, both plain JSON.
+#: Attributes of a TestReport, all plain JSON.
 CHECKS, EVIDENCE = "hwparity_checks", "hwparity_evidence"
+DIGESTS, ENVIRONMENT = "hwparity_digests", "hwparity_environment"
 
 PLUGIN_NAME = "hwparity-measuring"
 
 _LEDGER = pytest.StashKey["Ledger"]()
+_DIGESTS = pytest.StashKey["Digests"]()
 _PROPERTIES = pytest.StashKey[dict[str, object]]()
 
 
@@ -37,13 +43,35 @@ class Measuring:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
         __tracebackhide__ = True
-        with listening(lambda comparison: _ledger(item).add(None, "expected", True, comparison)):
+        with listening(partial(self._passed, item), partial(self._computed, item)):
             return (yield)
+
+    def _passed(self, item: pytest.Item, comparison: Comparison) -> None:
+        _ledger(item).add(None, "expected", True, comparison)
+        if self._limit is not None:
+            _digests(item).add_comparison(comparison)
+
+    def _computed(self, item: pytest.Item, against: str, inputs: Any, actual: Any, expected: Any) -> None:
+        if self._limit is not None:
+            _digests(item).add(None, against, inputs, actual, expected)
 
     def pytest_hwparity_judged(self, item: pytest.Item, judgement: Judgement) -> None:
         from pytest_hwparity.report.failure import Tensors
 
         _ledger(item).add(judgement.stage, judgement.against, not judgement.error, judgement.comparison)
+        # A second call that repeats the first has nothing to add.
+        repeated = judgement.stage == "eager-2" and judgement.deterministic and not judgement.error
+        if self._limit is not None and judgement.actual is not None and not repeated:
+            _digests(item).add(
+                judgement.stage,
+                judgement.against,
+                judgement.inputs,
+                judgement.actual,
+                judgement.expected,
+                judgement.comparison,
+                passed=not judgement.error,
+                deterministic=judgement.deterministic,
+            )
         if judgement.error:
             tensors = Tensors(judgement.against, judgement.actual, judgement.expected, judgement.inputs)
             self._behind[judgement.error] = tensors
@@ -56,6 +84,10 @@ class Measuring:
         error = parity_error(call.excinfo.value) if call.excinfo else None
         if error and error not in self._behind:
             _ledger(item).add(error.stage, "expected", False, error.comparison)
+            if self._limit is not None and error.comparison:
+                _digests(item).add_comparison(error.comparison, passed=False)
+        if self._limit is not None:
+            _set_provenance(item, report)
         if _LEDGER in item.stash:
             if call.when == "call" or error:
                 _set_properties(item, report, error)
@@ -78,7 +110,8 @@ class Measuring:
         try:
             return (yield)
         finally:
-            vars(report).pop(EVIDENCE, None)
+            for name in (EVIDENCE, DIGESTS, ENVIRONMENT):
+                vars(report).pop(name, None)
 
     def _evidence(self, item: pytest.Item, error: ParityError, limit: int) -> dict[str, Any]:
         from pytest_hwparity.report.failure import evidence
@@ -100,6 +133,38 @@ def _ledger(item: pytest.Item) -> Ledger:
     from pytest_hwparity.report.ledger import Ledger
 
     return item.stash.setdefault(_LEDGER, Ledger())
+
+
+def _digests(item: pytest.Item) -> Digests:
+    from pytest_hwparity.report.digests import Digests
+
+    return item.stash.setdefault(_DIGESTS, Digests())
+
+
+def _set_provenance(item: pytest.Item, report: pytest.TestReport) -> None:
+    """What `hwparity diff` needs. The set-up's report has the environment, since a crash leaves no other."""
+    from pytest_hwparity.report.environment import environment
+
+    if uses_hw(item) or _LEDGER in item.stash or _DIGESTS in item.stash:
+        setattr(report, ENVIRONMENT, environment())
+    if _DIGESTS in item.stash:
+        setattr(report, DIGESTS, {"examples": _examples(item), **item.stash[_DIGESTS].data()})
+        if report.when == "teardown":
+            del item.stash[_DIGESTS]
+
+
+def _examples(item: pytest.Item) -> str | None:
+    """Whether Hypothesis would draw this test's examples again. None if it draws none."""
+    test: Any = getattr(item, "obj", None)
+    if not getattr(test, "is_hypothesis_test", False):
+        return None
+    seeds = (
+        getattr(test, "_hypothesis_internal_use_seed", None),
+        item.config.getoption("hypothesis_seed", None),
+    )
+    # A state machine's test case has no settings here.
+    fixed = getattr(getattr(test, "_hypothesis_internal_use_settings", None), "derandomize", False)
+    return "seeded" if uses_hw(item) or fixed or seeds != (None, None) else "random"
 
 
 def parity_error(raised: BaseException) -> ParityError | None:

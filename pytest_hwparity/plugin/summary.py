@@ -24,14 +24,15 @@ def pytest_configure(config: pytest.Config) -> None:
 class Summary:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._results: dict[str, tuple[str, Record]] = {}
+        self._results: dict[tuple[str, int], tuple[str, Record]] = {}
         self._announced: set[str] = set()
         self._missing: list[str] = []
         self._faults: list[str] = []
 
-    def _announce(self, device: str, headline: str) -> list[str]:
-        lines = [] if device in self._announced else [f"hwparity: {headline}"]
-        self._announced.add(device)
+    def _announce(self, headline: str) -> list[str]:
+        """By the whole line, since two hosts may each have a device of one name."""
+        lines = [] if headline in self._announced else [f"hwparity: {headline}"]
+        self._announced.add(headline)
         return lines
 
     def pytest_report_collectionfinish(self, items: list[pytest.Item]) -> list[str]:
@@ -40,9 +41,9 @@ class Summary:
         for placement in dict.fromkeys(placement_of(item) for item in items if uses_hw(item)):
             info = locate(self._config, placement)
             if isinstance(info, str):
-                lines += self._announce(str(placement), f"{placement} is absent: {info}")
+                lines += self._announce(f"{placement} is absent: {info}")
             else:
-                lines += self._announce(info.id, str(info))
+                lines += self._announce(str(info))
         return lines
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -54,17 +55,19 @@ class Summary:
         # Under xdist this process collects nothing, and learns of each device from its first report.
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal and record["kind"] != "absent":
-            for line in self._announce(record["device"], record["headline"]):
+            for line in self._announce(record["headline"]):
                 if self._config.get_terminal_writer().width_of_current_line:
                     terminal.line("")
                 terminal.write_line(line)
-        outcome = self._results.get(report.nodeid, ("", record))[0]
+        # With --dist each, every xdist worker runs the same test.
+        test = report.nodeid, id(getattr(report, "node", None))
+        outcome = self._results.get(test, ("", record))[0]
         if report.failed:
             outcome = "failed"
         elif outcome != "failed" and (report.skipped or report.when == "call"):
             outcome = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
         if outcome:
-            self._results[report.nodeid] = outcome, record
+            self._results[test] = outcome, record
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """A required family fails the run even if its tests were never collected, or are marked xfail."""

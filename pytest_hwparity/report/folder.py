@@ -22,11 +22,14 @@ _ROLES = ("actual", "expected", "inputs")
 
 def read_report(folder: Path) -> dict[str, Any]:
     """A folder's report.json. Raises ValueError if it is another program's, or a later release's."""
-    path = folder / REPORT
+    return read_report_file(folder / REPORT)
+
+
+def read_report_file(path: Path) -> dict[str, Any]:
     try:
         report = json.loads(path.read_bytes())
-    except ValueError:
-        report = None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not a pytest-hwparity report: its JSON is damaged ({error})") from None
     if not isinstance(report, dict) or report.get("format") != FORMAT:
         raise ValueError(f"{path} is not a pytest-hwparity report")
     require_known_version(path, report.get("version"))

@@ -42,6 +42,8 @@ class Phase:
     fault: str | None
     checks: list[dict[str, Any]] | None
     evidence: dict[str, Any] | None
+    digests: dict[str, Any] | None = None
+    environment: dict[str, Any] | None = None
 
 
 class Run:
@@ -62,10 +64,19 @@ class Run:
     def add(self, nodeid: str, worker: Hashable, phase: Phase) -> None:
         # xdist appends a test's group to its id.
         test_id = re.sub(r"(::[^@\[]*(?:\[.*\])?)@[^\]]*$", r"\1", nodeid, count=1)
-        blank = {"id": test_id, "outcome": "unfinished", "fault": None, "reason": "", "seconds": 0.0}
-        test = self._tests.setdefault((nodeid, worker), {**blank, "checks": [], "failures": []})
+        blank: dict[str, Any] = {
+            "id": test_id,
+            "outcome": "unfinished",
+            "fault": None,
+            "reason": "",
+            "seconds": 0.0,
+        }
+        blank |= {"host": None, "libraries": {}, "checks": [], "digests": None, "failures": []}
+        test = self._tests.setdefault((nodeid, worker), blank)
         test["seconds"] = round(test["seconds"] + phase.seconds, 6)
         test.update(phase.record or {})
+        test.update(phase.environment or {})
+        test["digests"] = phase.digests or test["digests"]
         test["fault"] = phase.fault or test["fault"]
         test["checks"] = phase.checks or test["checks"]
         if phase.outcome == "failed":
@@ -109,7 +120,7 @@ class Run:
         """`exit_status` is pytest's, or None while it runs."""
         ours, others = [], []
         for test in self._tests.values():
-            if "device" in test or test["checks"]:
+            if "device" in test or test["checks"] or test["digests"]:
                 ours.append({**_NO_DEVICE, **test})
             else:
                 others.append(test)
@@ -130,6 +141,7 @@ class Run:
             },
             "outcomes": dict(Counter(test["outcome"] for test in ours)),
             "other_tests": dict(Counter(test["outcome"] for test in others)),
+            "others": [{key: test[key] for key in ("id", "outcome", "fault")} for test in others],
             "collection_errors": self._errors,
             "devices": [devices[key] for key in sorted(devices)],
             "tests": ours,

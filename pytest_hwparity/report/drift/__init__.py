@@ -1,0 +1,1 @@
+"""`hwparity diff`: what changed between two reports."""

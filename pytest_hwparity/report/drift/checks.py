@@ -1,0 +1,172 @@
+"""What became of the checks of one test that ran both times."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pytest_hwparity.report.digests import Entry, Label, fold
+from pytest_hwparity.report.drift.pairing import Paired
+from pytest_hwparity.report.drift.reading import Result, Row
+from pytest_hwparity.report.page import figure
+
+#: How many times larger an error that varies anyway must be to count. The worst of a few values varies most.
+WORSE, WORSE_IF_SMALL, SMALL = 5, 100, 32
+
+
+class Change(NamedTuple):
+    """`section` is a list of the diff, or one of its counts. The greatest `weight` is the example."""
+
+    section: str
+    what: str = ""
+    example: str = ""
+    checks: int = 1
+    weight: float = 0.0
+    folded: bool = False
+
+
+def check_changes(old: Result, new: Result, *, same_seed: bool, digests: bool) -> list[Change]:
+    """`digests` says whether both reports have them."""
+    random = "random" in (old.examples, new.examples)
+    same_draws = same_seed and not random
+    if digests and (old.entries or new.entries):
+        # A check without inputs is taken to have had the same ones, unless they may have been drawn anew.
+        trusted = same_draws or not (old.uses_hw or old.examples)
+        folded = old.folded or new.folded
+        changes = [change._replace(folded=folded) for change in _by_digests(old, new, same_draws, trusted)]
+    else:
+        changes = list(_by_figures(old, new, same_draws))
+    # Rows count the checks whatever their inputs, and name them even if the entries are folded.
+    stopped = stages_lost(old, new)
+    lost = [
+        Change("no_longer_ran", "no longer made", _where(label), count, count)
+        for label, count in _fewer(old, new, same_draws).items()
+        if label[0] not in stopped
+    ]
+    if lost or stopped:
+        changes = [change for change in changes if change.section != "no_longer_ran"]
+    return lost + changes
+
+
+def stages_lost(old: Result, new: Result) -> list[str]:
+    return [stage for stage, status in old.stages.items() if status == "passed" != new.stages.get(stage)]
+
+
+def _where(label: Label) -> str:
+    stage, against, output = label
+    return f"{stage or ''} against {against}".strip() + (f', output "{output}"' if output else "")
+
+
+def _fewer(old: Result, new: Result, same_draws: bool) -> dict[Label, int]:
+    # A row names its output only if `accept` gave figures, which it may do in one run and not in the other.
+    unnamed = {row.label[:2] for row in (*old.rows, *new.rows) if row.figures is None}
+
+    def counted(rows: list[Row]) -> Counter[Label]:
+        by_output, counts = Counter[Label](), Counter[Label]()
+        for row in rows:
+            by_output[row.label] += row.count
+        for (stage, against, output), count in by_output.items():
+            label = stage, against, "" if (stage, against) in unnamed else output
+            counts[label] = max(counts[label], count)
+        return counts
+
+    before, after = counted(old.rows), counted(new.rows)
+    # With other draws, Hypothesis may run another number of examples.
+    uneven = (old.examples or new.examples) and not same_draws
+    return {label: count for label, count in (before - after).items() if not (uneven and after[label])}
+
+
+def _entries(test: Result, folded: bool) -> list[Entry]:
+    return list(fold(test.entries, {}).values()) if folded and not test.folded else test.entries
+
+
+def _by_digests(old: Result, new: Result, same_draws: bool, trusted: bool) -> Iterator[Change]:
+    folded = old.folded or new.folded
+    before = _entries(old, folded)
+    # Several checks can share their inputs, and a bare assertion has none.
+    paired = Paired(
+        before,
+        _entries(new, folded),
+        lambda entry: (entry.label, entry.inputs, entry.expected, entry.actual),
+        lambda entry: (entry.label, entry.inputs, entry.expected),
+        lambda entry: (entry.label, entry.inputs, entry.actual),
+        lambda entry: (entry.label, entry.inputs),
+    )
+    # The stages that had the same inputs are all samples of one error.
+    usual: dict[object, float] = defaultdict(float)
+    for entry in before:
+        sample = entry.against, entry.output, entry.inputs
+        usual[sample] = max(usual[sample], entry.steps)
+
+    def where(entry: Entry) -> str:
+        return f"{entry.against} ({entry.checks:,} in it)" if folded else _where(entry.label)
+
+    def other_inputs(entry: Entry, what: str) -> Change:
+        if same_draws:
+            return Change("inputs_changed", what, where(entry), entry.checks)
+        return Change("not_compared", checks=entry.checks)
+
+    for was, now in paired.pairs:
+        same_actual, same_expected = was.actual == now.actual, was.expected == now.expected
+        errors = f"{where(was)}: max_abs {_from_to(was.max_abs, now.max_abs)}"
+        growth = now.steps - was.steps if now.steps != was.steps else 0
+        worst_before = usual[was.against, was.output, was.inputs] if was.inputs else was.steps
+        if was.inputs is None and not (trusted or (same_actual and same_expected)):
+            yield Change("not_compared", checks=was.checks)
+        elif was.passed != now.passed:
+            section, what = ("fixes", "now passes") if now.passed else ("new_failures", "now fails")
+            yield Change(section, what, errors)
+        elif was.inputs is None and not same_expected and (folded or (was.repeatable and not same_actual)):
+            yield other_inputs(was, "both sides changed, with no inputs on record")
+        elif same_actual and same_expected:
+            yield Change("same", checks=was.checks)
+        elif was.repeatable and now.repeatable:
+            what = "the result" if same_expected else "the reference" if same_actual else "both sides"
+            yield Change("moved", f"the bits of {what} moved", errors, was.checks, growth)
+        elif _clearly_worse(worst_before, now.steps, now.size):
+            yield Change("moved", "the error is clearly worse", errors, was.checks, growth)
+        else:
+            yield Change("no_worse", checks=was.checks)
+
+    replaced = Paired(paired.gone, paired.added, lambda entry: entry.label)
+    for was, _ in replaced.pairs:
+        yield other_inputs(was, "other inputs from the same seed")
+    for was in replaced.gone:
+        if folded or not same_draws:
+            yield other_inputs(was, "other inputs from the same seed")
+        else:
+            yield Change("no_longer_ran", "no longer made", where(was))
+
+
+def _by_figures(old: Result, new: Result, same_draws: bool) -> Iterator[Change]:
+    """Without digests: the worst errors of each row, assuming that a seed gives the same inputs."""
+    # Only a kernel that may vary has its second call judged as the first was.
+    varies = any(
+        row.label[0] == "eager-2" and row.label[1] in ("the reference", "the baseline")
+        for row in (*old.rows, *new.rows)
+    )
+    paired = Paired[Row](old.rows, new.rows, lambda row: (row.label, row.passed))
+    for was, now in paired.pairs:
+        if not (same_draws and was.figures and now.figures and was.count == now.count):
+            yield Change("not_compared", checks=was.count)
+            continue
+        shown = zip(("mismatches", "max_abs", "rms"), was.figures, now.figures, strict=True)
+        moved = [f"{name} {_from_to(*two)}" for name, *two in shown if not math.isclose(*two, rel_tol=1e-6)]
+        example = f"{_where(was.label)}: {', '.join(moved)}"
+        if varies or not was.passed:
+            worse = _clearly_worse(was.steps, now.steps, now.size)
+            change = Change("moved", "the error is clearly worse", example) if worse else Change("no_worse")
+        else:
+            change = Change("moved", "the error moved", example) if moved else Change("no_worse")
+        yield change._replace(checks=was.count)
+
+
+def _clearly_worse(old_steps: float, new_steps: float, size: int) -> bool:
+    """Rounding alone can cost a step, so less than that counts as one."""
+    return new_steps > max(old_steps, 1) * (WORSE_IF_SMALL if size < SMALL else WORSE)
+
+
+def _from_to(old: float, new: float) -> str:
+    return f"still {figure(old)}" if old == new else f"{figure(old)} -> {figure(new)}"
