@@ -55,7 +55,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("-d", "--device", metavar="FAMILY:NAME", help="hold this device only (default: all)")
     parser.add_argument("-r", "--reset", metavar="COMMAND", help="run this after a timeout or a crash")
     seconds(
-        "--reset-timeout", default=DEFAULT_RESET_SECONDS, help="the reset's deadline (default %(default)g)"
+        "--reset-timeout",
+        default=DEFAULT_RESET_SECONDS,
+        help="the reset's deadline; 0 for none (default %(default)g)",
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(argv)
@@ -131,7 +133,8 @@ def _run(options: argparse.Namespace, device: str, card: str, lock: DeviceLock) 
 
     trouble = "" if process.kill() else f"process {process.pid} will not die"
     if not trouble and options.reset and (timed_out or crashed):
-        reset = run_reset(options.reset, options.reset_timeout, device, lock.descriptors, **lock.environment)
+        seconds = options.reset_timeout or math.inf
+        reset = run_reset(options.reset, seconds, device, lock.descriptors, **lock.environment)
         _say(f"{reset.summary}\n{reset.output}".rstrip())
         trouble = "" if reset.ok else reset.summary
     if trouble:

@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from pytest_hwparity.guard.locks import DeviceLock
 
 
+def tell_user(news: str) -> None:
+    """While a run waits, and so has no report to put it on."""
+    print(f"\nhwparity: {news}", file=sys.stderr, flush=True)
+
+
 def lock_card(info: DeviceInfo, while_waiting: Callable[[], None]) -> DeviceLock | None:
     """Lock the card, unless it is shared.
 
@@ -24,6 +29,6 @@ def lock_card(info: DeviceInfo, while_waiting: Callable[[], None]) -> DeviceLock
 
     def say(news: str) -> None:
         if f"pid {os.getpid()}," not in news:  # our own lock, on its way to being released
-            print(f"\nhwparity: {news}", file=sys.stderr, flush=True)
+            tell_user(news)
 
     return take_turn(info.id, info.card, say, lambda holder: while_waiting())

@@ -20,12 +20,13 @@ def watch(item: pytest.Item, device: Device) -> None:
 
 def fault_in(item: pytest.Item, error: BaseException | None) -> bool:
     """Whether the test's device is lost, by this error, by one that led to it, or by an earlier one."""
-    seen = set()
-    while _DEVICE in item.stash and _FAULT not in item.stash and error is not None and id(error) not in seen:
-        if kind := item.stash[_DEVICE].fault_in(error):
-            item.stash[_FAULT] = kind, f"{type(error).__name__}: {error}"
-        seen.add(id(error))
-        error = error.__cause__ or error.__context__
+    if _DEVICE in item.stash and _FAULT not in item.stash:
+        from pytest_hwparity.device import error_chain
+
+        for link in error_chain(error):
+            if kind := item.stash[_DEVICE].fault_in(link):
+                item.stash[_FAULT] = kind, f"{type(link).__name__}: {link}"
+                break
     return _FAULT in item.stash
 
 

@@ -36,7 +36,7 @@ def _takes_value(config: pytest.Config, word: str) -> bool:
 def pytest_configure_node(node: Any) -> None:
     spec = node.gateway.spec
     if host := spec.ssh or spec.socket or spec.vagrant_ssh or spec.via:
-        node.workerinput[_HOST] = host
+        node.workerinput[_HOST] = host.split()[-1]  # ssh's options come first
 
 
 def remote_host(config: pytest.Config) -> str:

@@ -6,7 +6,6 @@ wrapper may be waiting for.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Generator
 from contextlib import ExitStack
 
@@ -27,14 +26,12 @@ def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, objec
     if is_child(config) or config.getoption("collectonly") or not any(map(_uses_card, session.items)):
         return (yield)
     from pytest_hwparity.families.tenstorrent.wrapper_lock import LOCK_FILE, excluding_wrapper
-
-    def say(news: str) -> None:
-        print(f"\nhwparity: {news}", file=sys.stderr, flush=True)
+    from pytest_hwparity.plugin.access import tell_user
 
     with ExitStack() as held:
         try:
             # SIGTERM sets `shouldfail`.
-            ours = held.enter_context(excluding_wrapper(say, give_up=lambda: bool(session.shouldfail)))
+            ours = held.enter_context(excluding_wrapper(tell_user, give_up=lambda: bool(session.shouldfail)))
         except OSError as error:
             raise session.Interrupted(f"cannot take tt-metal's lock: {error}") from error
         if not ours:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import socket
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import pytest
 
-from pytest_hwparity.guard import quarantine
+from pytest_hwparity.device import DeviceInfo, DeviceUnavailable
 from pytest_hwparity.guard.lock_files import lock_directory
+from pytest_hwparity.guard.turns import Refused, refuse_quarantined
 from pytest_hwparity.plugin.options import settings
 from pytest_hwparity.plugin.placement import assign_card, device_of, placement_of
 from pytest_hwparity.plugin.shapes import ladders
@@ -32,23 +33,29 @@ class Offer(NamedTuple):
 def offers_for(items: list[pytest.Item], workers: int) -> list[Offer]:
     ladder = {position: positions[0] for positions in ladders(items) for position in positions}
     firsts = [ladder.get(position, position) for position in range(len(items))]
-    quarantined = quarantine.listing() if os.name == "posix" else {}
-    _deal_cards(items, firsts, workers, quarantined)
+    _deal_cards(items, firsts, workers)
+    is_sound = cache(_is_sound)
     host = f"{socket.gethostname()}:{lock_directory()}"
     return [
         Offer(
             first,
             f"{host}/{info.card}" if info and not info.shared else "",
             _WORST_FIRST.index(info.kind if info else "absent"),
-            not (info and info.card in quarantined),
+            not info or is_sound(info),
         )
         for first, info in zip(firsts, map(device_of, items), strict=True)
     ]
 
 
-def _deal_cards(
-    items: list[pytest.Item], firsts: list[int], workers: int, quarantined: Mapping[str, str]
-) -> None:
+def _is_sound(info: DeviceInfo) -> bool:
+    try:
+        refuse_quarantined(info.id, info.card, info.shared)
+    except Refused:
+        return False
+    return True
+
+
+def _deal_cards(items: list[pytest.Item], firsts: list[int], workers: int) -> None:
     """Tests that would take any card of their family get them in turn, a ladder at a time."""
     cards: dict[str, list[str]] = {}
     dealt: Counter[str] = Counter()
@@ -59,7 +66,7 @@ def _deal_cards(
             continue
         family = info.family
         if family not in cards:
-            cards[family] = _usable_cards(item.config, family, quarantined)[:workers] or [info.name]
+            cards[family] = _usable_cards(item.config, family)[:workers] or [info.name]
         if (family, first) not in card_of_ladder:
             card_of_ladder[family, first] = cards[family][dealt[family] % len(cards[family])]
             dealt[family] += 1
@@ -67,14 +74,12 @@ def _deal_cards(
             assign_card(item, card_of_ladder[family, first])
 
 
-def _usable_cards(config: pytest.Config, family: str, quarantined: Mapping[str, str]) -> list[str]:
-    from pytest_hwparity.device import DeviceUnavailable
-
+def _usable_cards(config: pytest.Config, family: str) -> list[str]:
     try:
         found = settings(config).families.discover(family)
     except DeviceUnavailable:  # a stand-in is in use
         return []
-    return [info.name for info in found if not info.shared and info.card not in quarantined]
+    return [info.name for info in found if not info.shared and _is_sound(info)]
 
 
 class Plan:

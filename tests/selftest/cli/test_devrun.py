@@ -136,6 +136,11 @@ def test_it_resets_only_after_a_timeout_or_a_crash(suite, command, resets):
     assert (suite.path / "was-reset").exists() is resets
 
 
+def test_a_reset_timeout_of_zero_is_no_deadline(suite):
+    code, output = devrun("-t", "0.1", "--reset", "sleep 0.1", "--reset-timeout", "0", "sleep", "600")
+    assert (code, "exited with code 0" in output, "QUARANTINED" in output) == (124, True, False)
+
+
 @pytest.mark.parametrize("device", [[], ["-d", "toy:0"]])
 def test_a_failed_reset_quarantines(suite, device):
     assert devrun(*device, "-t", "0.1", "--reset", "false", "sleep", "600")[0] == 124

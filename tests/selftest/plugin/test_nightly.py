@@ -145,3 +145,15 @@ def test_all_formats_widens_an_operator_suite(suite):
 
     assert collected("--hw-device=toy:all") == ["toy:0-exp-float32", "toy:1-exp-float32"]
     assert {"exp-float16", "exp-bfloat16", "exp-float32"} <= set(collected("--hw-all-formats"))
+
+
+def test_a_worker_that_dies_while_devices_are_listed_stops_the_run(suite):
+    suite.write(ON_TOY)
+    suite.pytester.makeconftest("""
+        import os, toy
+        if os.environ.get("PYTEST_XDIST_WORKER") == "gw1":
+            toy.ToyDevice.discover = lambda: os._exit(1)
+    """)
+    result = suite.spawn("-n", "2", "--hw-device=toy:all")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*gw1 ended before all devices were listed*"])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pytest_hwparity.guard.lock_files import path_for
 from pytest_hwparity.guard.locks import DeviceLock
 from pytest_hwparity.plugin.supervision.scheduling import _gather
 from tests.selftest.processes import FAULTS, PYTEST, finish, start
@@ -88,3 +89,12 @@ def test_bundles_are_never_split():
     pending, bundle = [0, 1, 2, 3, 4, 5], [1, 3, 5]
     assert _gather(pending, 2, dict.fromkeys(bundle, bundle)) == 4
     assert pending == [0, 1, 3, 5, 2, 4]
+
+
+def test_an_unusable_quarantine_record_fails_its_cards_tests_and_not_the_worker(suite, monkeypatch):
+    monkeypatch.setenv("TOY_CARDS", "0")
+    path_for("toy:0", "quarantine").mkdir(parents=True)
+    suite.write("def test_b(): pass\n@pytest.mark.toy\ndef test_a(hw): pass")
+    result = suite.spawn("-n", "1")
+    result.assert_outcomes(passed=1, errors=1)
+    result.stdout.fnmatch_lines(["cannot tell whether toy:0 is quarantined*"])
