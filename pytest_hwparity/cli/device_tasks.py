@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from typing import Any, NamedTuple
 
 from pytest_hwparity.cli.arguments import add_timeout
@@ -75,7 +74,7 @@ def _outcomes(
     done, faults = 0, []
     while done < len(tasks):
         opened, fault = False, ""
-        with Worker(partial(_run_on, info, tasks[done:]), hold, environment) as worker:
+        with Worker(_run_on, info, tasks[done:], hold=hold, environment=environment) as worker:
             while done < len(tasks) and not fault:
                 try:
                     kind, value = worker.receive(arguments.timeout)

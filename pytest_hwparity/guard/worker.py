@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, Pipe
+from pkgutil import resolve_name
 from typing import Any
 
 from pytest_hwparity.guard.holding import Hold
@@ -32,14 +33,19 @@ class Lost(Exception):
 
 
 class Worker:
-    """Runs `work(send)`, which is pickled. Leaving the `with` block ends every process that it started."""
+    """Runs `work(*arguments, send)`. Leaving the `with` block ends every process that it started."""
 
     def __init__(
-        self, work: Callable[[Send], None], hold: Hold, environment: Mapping[str, str] | None = None
+        self,
+        work: Callable[..., None],
+        *arguments: object,
+        hold: Hold,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
         #: After the block, why the device should be quarantined, or "".
         self.trouble = ""
-        self._unsent: object = work
+        # By name: pickle refuses a function whose module has since been imported anew, as pytester does.
+        self._unsent: object = f"{work.__module__}:{work.__name__}", arguments
         self._line, theirs = Pipe()
         with theirs:
             self.process = Contained(
@@ -81,4 +87,5 @@ class Worker:
 def _serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     line = Connection(descriptor)
-    line.recv()(line.send)
+    name, arguments = line.recv()
+    resolve_name(name)(*arguments, line.send)

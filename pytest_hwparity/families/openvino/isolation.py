@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import TypeVar
 
 from pytest_hwparity.device import DeviceUnavailable
@@ -28,7 +27,7 @@ def isolated(
     given_up = ""
     while True:
         step = ""
-        with Worker(partial(_attempt, work, crashed, given_up), hold) as worker:
+        with Worker(_attempt, work, crashed, given_up, hold=hold) as worker:
             try:
                 kind, value = worker.receive(seconds)
                 while kind == "step":

@@ -22,7 +22,7 @@ def never_start(send):
 
 
 def test_a_death_is_a_crash_although_a_descendant_lives_on():
-    with Worker(die_and_leave_the_line_open, NOTHING_HELD) as child:
+    with Worker(die_and_leave_the_line_open, hold=NOTHING_HELD) as child:
         assert child.receive(60) == "started"
         with pytest.raises(Lost, match="CRASH: the process exited with code 3"):
             child.receive(60)
@@ -31,5 +31,8 @@ def test_a_death_is_a_crash_although_a_descendant_lives_on():
 
 def test_starting_has_a_deadline_too(monkeypatch):
     monkeypatch.setattr(worker, "START_SECONDS", 0.3)
-    with Worker(never_start, NOTHING_HELD) as child, pytest.raises(Lost, match=r"HANG: no answer in 0\.3 s"):
+    with (
+        Worker(never_start, hold=NOTHING_HELD) as child,
+        pytest.raises(Lost, match=r"HANG: no answer in 0\.3 s"),
+    ):
         child.receive(0.1)
