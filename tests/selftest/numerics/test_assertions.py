@@ -281,9 +281,9 @@ def test_a_pass_computes_its_figures_on_demand_unless_frozen():
     assert (lazy.mismatches, frozen.mismatches) == (1, 0)
 
 
-def test_the_traceback_stops_at_the_test(pytester):
-    pytester.makepyfile("from pytest_hwparity import assert_close\ndef test_it(): assert_close(1.0, 2.0)")
-    output = pytester.runpytest_subprocess("-p", "no:cacheprovider").stdout.str()
+def test_the_traceback_stops_at_the_test(suite):
+    suite.write("def test_it(): assert_close(1.0, 2.0)")
+    output = suite.run().stdout.str()
     assert "the result differs from expected" in output
     assert "assertions.py" not in output
 

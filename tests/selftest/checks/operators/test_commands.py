@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_hwparity.cli import main
+from pytest_hwparity.cli import device_tasks, main
+from pytest_hwparity.families import Families
 from pytest_hwparity.guard import quarantine
 from pytest_hwparity.guard.locks import DeviceLock
 
@@ -23,6 +24,17 @@ def hwparity(suite, capfd):
         return code, json.loads(printed.out) if "--json" in line else printed.out + printed.err
 
     return run
+
+
+@pytest.fixture
+def no_child(monkeypatch):
+    """For tests of what becomes of the rows. A child takes a second to start, and the others cover it."""
+
+    def run_tasks(info, tasks, arguments):
+        device = Families().load(info.family)(info)
+        return [device_tasks.Outcome(task(device)) for task in tasks]
+
+    monkeypatch.setattr(device_tasks, "run_tasks", run_tasks)
 
 
 EXP = "ops --op exp --dtype float32 --device"
@@ -41,14 +53,14 @@ def test_rows_verdicts_and_the_page(hwparity):
     assert [bool(points) for points in red] == [True, False]
 
 
-def test_a_quick_run_says_so_and_nothing_checked_is_no_pass(hwparity):
+def test_a_quick_run_says_so_and_nothing_checked_is_no_pass(hwparity, no_child):
     code, text = hwparity(f"{EXP} soft --smallest")
     assert code == 0 and "a quick subset" in text
     code, text = hwparity("ops --op gelu --device soft")
     assert code == 2 and "nothing was checked" in text
 
 
-def test_a_baseline_is_expected_until_it_is_stale(hwparity):
+def test_a_baseline_is_expected_until_it_is_stale(hwparity, no_child):
     assert hwparity(f"{EXP} soft:early --write-known k.toml")[0] == 0
     code, text = hwparity(f"{EXP} soft:early --known k.toml")
     assert code == 0 and "1 deviate (1 known)" in text
@@ -106,7 +118,7 @@ def test_the_list_and_the_fingerprint(hwparity):
     assert code == 0 and re.search(r"^rounding +nearest even$", text, re.MULTILINE)
 
 
-def test_under_pytest(hwparity, suite):
+def test_under_pytest(hwparity, suite, no_child):
     def outcomes(device, arguments):
         suite.write(f"""
             from pytest_hwparity.plugin.operators import operator_suite
