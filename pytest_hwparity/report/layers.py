@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import math
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
 from pytest_hwparity.report.page import write_page
+from pytest_hwparity.report.progress import step_progress as step_progress
 from pytest_hwparity.report.tables import table_lines
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_LISTED = 5, 20, 8
@@ -132,15 +128,3 @@ def _plot(layers: Sequence[dict[str, Any]]) -> dict[str, Any]:
     ]
     ticks = [(height(10.0**exponent), f"1e{exponent}") for exponent in range(low, high + 1)]
     return {"points": points, "ticks": ticks, "left": _LEFT, "width": _WIDTH, "height": _HEIGHT + 2 * _TOP}
-
-
-@contextmanager
-def step_progress() -> Iterator[Callable[[str, float], None]]:
-    """Follow steps that are not known ahead, each with the fraction done, on stderr if that is a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda step, done: None
-        return
-    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("starting", total=1)
-        yield lambda step, done: bar.update(task, completed=done, description=step, refresh=True)

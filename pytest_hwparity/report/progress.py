@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Protocol
 
 from rich.console import Console
@@ -19,29 +20,33 @@ class Begin(Protocol):
 
 @contextmanager
 def progress(weights: Mapping[str, float]) -> Iterator[Begin]:
-    """Follow steps of these relative lengths, on stderr if that is a terminal. The bar leaves no trace."""
-    label = TextColumn("{task.description}", markup=False, table_column=Column(max_width=48, no_wrap=True))
-    bar = Progress(
-        SpinnerColumn(),
-        BarColumn(),
-        TimeElapsedColumn(),
-        label,
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
-    )
-    # With a single step there is no fraction to show, and the bar pulses.
-    task = bar.add_task("", total=sum(weights.values()) if len(weights) > 1 else None)
+    """Follow steps of these relative lengths."""
     begun: list[str] = []
+    # With a single step there is no fraction to show, and the bar pulses.
+    with _bar(sum(weights.values()) if len(weights) > 1 else None) as update:
 
-    def begin(step: str) -> None:
-        done = weights[begun[-1]] if begun else 0
-        begun.append(step)
-        bar.update(task, advance=done, description=f"{len(begun):,} of {len(weights):,}: {step}")
+        def begin(step: str) -> None:
+            done = weights[begun[-1]] if begun else 0
+            begun.append(step)
+            update(advance=done, description=f"{len(begun):,} of {len(weights):,}: {step}")
 
-    if bar.disable:  # older releases of rich print a blank line even so
         yield begin
+
+
+@contextmanager
+def step_progress() -> Iterator[Callable[[str, float], None]]:
+    """Follow steps that are not known ahead, each with the fraction done."""
+    with _bar(1) as update:
+        yield lambda step, done: update(completed=done, description=step, refresh=True)
+
+
+@contextmanager
+def _bar(total: float | None) -> Iterator[Callable[..., None]]:
+    """On stderr, if that is a terminal. It leaves no trace."""
+    if not sys.stderr.isatty():  # older releases of rich print a blank line even for a disabled bar
+        yield lambda **changes: None
         return
-    with bar:
-        yield begin
+    label = TextColumn("{task.description}", markup=False, table_column=Column(max_width=48, no_wrap=True))
+    columns = SpinnerColumn(), BarColumn(), TimeElapsedColumn(), label
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        yield partial(bar.update, bar.add_task("", total=total))
