@@ -11,9 +11,10 @@ from pytest_hwparity.report.digests import Entry, Label, fold
 from pytest_hwparity.report.drift.pairing import Paired
 from pytest_hwparity.report.drift.reading import Result, Row
 from pytest_hwparity.report.page import figure
+from pytest_hwparity.stages import STAGES
 
 #: How many times larger an error that varies anyway must be to count. The worst of a few values varies most.
-WORSE, WORSE_IF_SMALL, SMALL = 5, 100, 32
+WORSE, WORSE_IF_SMALL, SMALL = 8, 100, 32
 
 
 class Change(NamedTuple):
@@ -51,7 +52,7 @@ def check_changes(old: Result, new: Result, *, same_seed: bool, digests: bool) -
 
 
 def stages_lost(old: Result, new: Result) -> list[str]:
-    return [stage for stage, status in old.stages.items() if status == "passed" != new.stages.get(stage)]
+    return [stage for stage in STAGES if old.stages.get(stage) == "passed" != new.stages.get(stage)]
 
 
 def _where(label: Label) -> str:
@@ -82,6 +83,10 @@ def _entries(test: Result, folded: bool) -> list[Entry]:
     return list(fold(test.entries, {}).values()) if folded and not test.folded else test.entries
 
 
+def _question(entry: Entry) -> object:
+    return entry.against, entry.output, entry.inputs, entry.expected, entry.passed
+
+
 def _by_digests(old: Result, new: Result, same_draws: bool, trusted: bool) -> Iterator[Change]:
     folded = old.folded or new.folded
     before = _entries(old, folded)
@@ -97,8 +102,7 @@ def _by_digests(old: Result, new: Result, same_draws: bool, trusted: bool) -> It
     # The stages that had the same inputs are all samples of one error.
     usual: dict[object, float] = defaultdict(float)
     for entry in before:
-        sample = entry.against, entry.output, entry.inputs
-        usual[sample] = max(usual[sample], entry.steps)
+        usual[_question(entry)] = max(usual[_question(entry)], entry.steps)
 
     def where(entry: Entry) -> str:
         return f"{entry.against} ({entry.checks:,} in it)" if folded else _where(entry.label)
@@ -110,9 +114,11 @@ def _by_digests(old: Result, new: Result, same_draws: bool, trusted: bool) -> It
 
     for was, now in paired.pairs:
         same_actual, same_expected = was.actual == now.actual, was.expected == now.expected
-        errors = f"{where(was)}: max_abs {_from_to(was.max_abs, now.max_abs)}"
+        errors = where(was)
+        if was.max_abs or now.max_abs:
+            errors += f", max_abs {_from_to(was.max_abs, now.max_abs)}"
         growth = now.steps - was.steps if now.steps != was.steps else 0
-        worst_before = usual[was.against, was.output, was.inputs] if was.inputs else was.steps
+        worst_before = usual[_question(was)] if was.inputs else was.steps
         if was.inputs is None and not (trusted or (same_actual and same_expected)):
             yield Change("not_compared", checks=was.checks)
         elif was.passed != now.passed:
@@ -154,7 +160,7 @@ def _by_figures(old: Result, new: Result, same_draws: bool) -> Iterator[Change]:
             continue
         shown = zip(("mismatches", "max_abs", "rms"), was.figures, now.figures, strict=True)
         moved = [f"{name} {_from_to(*two)}" for name, *two in shown if not math.isclose(*two, rel_tol=1e-6)]
-        example = f"{_where(was.label)}: {', '.join(moved)}"
+        example = ", ".join([_where(was.label), *moved])
         if varies or not was.passed:
             worse = _clearly_worse(was.steps, now.steps, now.size)
             change = Change("moved", "the error is clearly worse", example) if worse else Change("no_worse")

@@ -42,14 +42,20 @@ def pair_tests(old: Sequence[Result], new: Sequence[Result]) -> Paired[Result]:
         file = _file(name)
         return moved.get(file, file) + name.removeprefix(file)
 
-    return Paired(
-        old,
-        new,
+    paired = Paired(
+        sorted(old, key=lambda test: not test.ran),
+        sorted(new, key=lambda test: not test.ran),
+        lambda test: (place(test.id), test.device, test.host, frozenset(test.libraries.items())),
         lambda test: (place(test.id), test.device, test.host),
         lambda test: (place(test.id), test.device, test.description),
         lambda test: (place(test.name), test.device),
         lambda test: place(test.id),
     )
+    # A test that now runs on more workers is compared on each of them.
+    earlier = {now.id: was for was, now in reversed(paired.pairs)}
+    paired.pairs += [(earlier[now.id], now) for now in paired.added if now.ran and now.id in earlier]
+    paired.added = [now for now in paired.added if now.id not in earlier]
+    return paired
 
 
 def _file(test_id: str) -> str:

@@ -126,10 +126,10 @@ def _test(test: _Object, libraries: dict[str, str] | None) -> Result:
         uses_hw=test.get("family", str, _NONE) is not None,
         rows=[_row(row) for row in test.objects("checks")],
     )
-    versions = "".join(f", {library} {version}" for library, version in result.versions.items())
     # The headline is "ID (KIND): DESCRIPTION, VERSIONS", and a remote worker adds ", on HOST".
-    headline = re.sub(r", on \S+$", "", test.get("headline", str))
-    result.description = headline.partition("): ")[2].removesuffix(versions)
+    result.description = re.sub(r", on \S+$", "", test.get("headline", str)).partition("): ")[2]
+    for library, version in result.versions.items():
+        result.description = result.description.replace(f", {library} {version}", "")
     if libraries is not None:
         result.libraries = libraries
         return result

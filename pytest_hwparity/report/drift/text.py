@@ -57,6 +57,6 @@ def _verdict(diff: dict[str, Any]) -> str:
         return "drift: " + ", ".join(f"{title} {count:,}" for title, count in counts.items() if count)
     if not diff["checks"]["same"]:
         return "nothing is worse, but no bits were compared"
-    if diff["checks"]["not_compared"]:
+    if diff["checks"]["not_compared"] or diff["notes"]:
         return "nothing is worse, and what could be compared has not moved"
     return "nothing is worse, and nothing moved"

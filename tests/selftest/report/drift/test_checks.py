@@ -82,6 +82,11 @@ def test_what_moved_is_named(lab):
             kernel = lambda x: nudged(x, NEW)
             hw.check(kernel, inputs=one, reference=double, accept=close, deterministic=False)
 
+        def test_beside_a_noisy_kernel(hw):
+            options = {"inputs": one, "accept": close, "deterministic": False}
+            hw.check(lambda x: x * np.float32(3.01), reference=lambda x: x * 3, **options)
+            hw.check(lambda x: nudged(x, NEW), reference=double, **options)
+
         @pytest.mark.xfail
         def test_known(hw): hw.check(lambda x: x * (300 if NEW else 3), inputs=one, reference=double)
 
@@ -102,8 +107,8 @@ def test_what_moved_is_named(lab):
                 hw.check(lambda x: x * factor, inputs=one, reference=lambda x: x * factor)
     """)
     lab.run("old", "--hw-update-goldens", "-k", "golden")
-    lab.run("old").assert_outcomes(passed=14, xfailed=1)
-    lab.run("new").assert_outcomes(passed=14, xfailed=1)
+    lab.run("old").assert_outcomes(passed=15, xfailed=1)
+    lab.run("new").assert_outcomes(passed=15, xfailed=1)
     result = lab.diff()
     moved = result["found"].pop("moved")
     assert result["code"] == 1
@@ -114,9 +119,10 @@ def test_what_moved_is_named(lab):
         "test_reference": "the bits of the reference moved",
         "test_both": "the bits of both sides moved",
         "test_varies": "the error is clearly worse",
+        "test_beside_a_noisy_kernel": "the error is clearly worse",
         "test_known": "the error is clearly worse",
     }
-    assert 'eager-1 against the reference, output "lo": max_abs 0 -> 0.0' in moved["test_one_output"]
+    assert 'eager-1 against the reference, output "lo", max_abs 0 -> 0.0' in moved["test_one_output"]
     assert "max_abs 0 -> 0.0" in moved["test_no_figures"] and moved["test_better"].endswith("-> 0")
     assert {section: list(tests) for section, tests in result["found"].items()} == {
         "inputs_changed": ["test_inputs", "test_bare_inputs"]

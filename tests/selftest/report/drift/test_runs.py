@@ -188,13 +188,18 @@ def test_runs_that_are_empty_cut_short_or_unrelated_are_never_green(lab):
 
 def test_each_worker_of_dist_each_counts_and_is_compared(lab):
     lab.write(f"""
+        WORKER = NEW and os.environ["PYTEST_XDIST_WORKER"]
+
         def test_a(hw):
-            if NEW and os.environ["PYTEST_XDIST_WORKER"] == "gw0":
+            if WORKER == "gw0":
                 pytest.skip()
             {RIGHT}
+
+        @pytest.mark.parametrize("odd", ["gw0", "gw1"])
+        def test_b(hw, odd):
+            hw.check(lambda x: nudged(x, WORKER == odd), inputs=one, reference=double, accept=close)
     """)
     lab.run("old")
-    table = lab.run("new", "--dist=each", "--tx=2*popen").stdout
-    table.re_match_lines([r"cpu:0 +hardware +1 +0 +1 "])
-    result = lab.diff("new", "old")
-    assert (result["tests"]["ran_in_both"], result["checks"]["same"]) == (1, 1)
+    lab.run("new", "--dist=each", "--tx=2*popen").stdout.re_match_lines([r"cpu:0 +hardware +5 +0 +1 "])
+    found = lab.diff()["found"]
+    assert (list(found), sorted(found["moved"])) == (["moved"], ["test_b[gw0]", "test_b[gw1]"])

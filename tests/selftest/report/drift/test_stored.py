@@ -55,6 +55,13 @@ def test_a_released_report_still_shows_errors_that_moved(lab):
     assert not lab.diff(RELEASED, "new")["moved"]
 
 
+def test_a_report_saved_again_by_another_program_is_the_same(lab):
+    resaved = json.dumps(read_report(RELEASED), sort_keys=True, indent="\t").replace("\n", "\r\n")
+    (lab.suite.path / "report.json").write_bytes(resaved.encode("utf-16"))
+    result = lab.diff(RELEASED, ".")
+    assert (result["code"], result["changed"], result["checks"]["no_worse"]) == (0, [], 5)
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
