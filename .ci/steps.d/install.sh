@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installed outside the checkout, from a wheel and from a git URL, the plugin runs the README's example.
+# Installed outside the checkout, from a wheel and from a git URL, the plugin runs the manual's examples.
 set -euo pipefail
 checkout=$PWD
 scratch=$(mktemp -d)
@@ -10,7 +10,8 @@ cd "$scratch"
 python3 -m venv venv
 awk '/^```python/ {inside = 1; next} inside && /^```/ {exit} inside' "$checkout/README.md" >test_readme.py
 
-for source in dist/*-py3-none-any.whl "git+file://$checkout"; do
+wheel=$(echo "$scratch"/dist/*-py3-none-any.whl)
+for source in "git+file://$checkout" "$wheel"; do
   venv/bin/pip uninstall --quiet --yes pytest-hwparity 2>/dev/null
   venv/bin/pip install --quiet "$source"
   test -f venv/lib/python3*/site-packages/pytest_hwparity/py.typed
@@ -20,3 +21,7 @@ done
 # With nothing but the core, one family's suite runs and the others skip.
 cd "$checkout"
 "$scratch/venv/bin/pytest" --quiet -p no:cacheprovider --smallest -m "cpu or torch or openvino"
+
+# With the report extra, a reader follows the tutorial and adds a device, in a real shell.
+"$scratch/venv/bin/pip" install --quiet "${wheel}[report]"
+PATH=$scratch/venv/bin:$PATH python -m tests.selftest.docs.walkthrough docs/tutorial.md docs/adding-a-device.md
