@@ -1,0 +1,1 @@
+"""Kernels written without sight of the tool, to measure it on faults that it was not tuned for."""
