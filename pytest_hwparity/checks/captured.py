@@ -15,6 +15,7 @@ from pytest_hwparity.numerics.assertions import assert_close, assert_psnr, compa
 from pytest_hwparity.numerics.comparison import TensorComparison
 from pytest_hwparity.numerics.convert import to_numpy
 from pytest_hwparity.numerics.formats import Array, format_of
+from pytest_hwparity.numerics.listeners import announce_result
 
 __tracebackhide__ = True
 
@@ -39,6 +40,7 @@ class CapturedFolder(CapturedFiles):
             self._tell(f"{name}: {_figures(pair)}")
         judge = Judge(Observer(), f"the files in {self.path}")
         judge.outputs("captured", accept or _by_format, actual, wanted, against="the reference", inputs=())
+        announce_result("the reference", None, actual, wanted)
 
 
 def _by_format(actual: dict[str, Array], expected: dict[str, Array]) -> None:

@@ -58,7 +58,7 @@ def in_child(work: Callable[[Any], T], devices: Sequence[str], seconds: float) -
     """`work(steps)`, once it is our turn on the devices that it runs on."""
     from pytest_hwparity.families.openvino.device import split_name
     from pytest_hwparity.families.openvino.isolation import isolated
-    from pytest_hwparity.report.layers import step_progress
+    from pytest_hwparity.report.progress import step_progress
 
     found = []
     for name in dict.fromkeys(devices):

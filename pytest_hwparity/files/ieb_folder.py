@@ -11,11 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_hwparity.files.ieb import IebFile, open_ieb
-from pytest_hwparity.files.ieb_names import FIRST_OUTPUT as FIRST_OUTPUT
 from pytest_hwparity.files.ieb_names import index_and_name, is_model_output
 from pytest_hwparity.files.ieb_names import layer_name as layer_name
-from pytest_hwparity.files.ieb_names import output_name as output_name
-from pytest_hwparity.files.ieb_names import plain as plain
 from pytest_hwparity.files.ieb_tables import NEWEST, TABLES, tables_of
 from pytest_hwparity.files.stored import BadFile, Layout, Stored
 from pytest_hwparity.files.versions import FORMAT_VERSION, require_known_version

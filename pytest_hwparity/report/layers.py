@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from pytest_hwparity.report.page import write_page
-from pytest_hwparity.report.progress import step_progress as step_progress
 from pytest_hwparity.report.tables import table_lines
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_LISTED = 5, 20, 8

@@ -16,6 +16,7 @@ from pytest_hwparity.checks.operators.table import ALL, OPERATORS
 from pytest_hwparity.checks.operators.tally import Tally
 from pytest_hwparity.device import Device, DeviceUnavailable
 from pytest_hwparity.numerics.formats import FORMATS, Array, format_of
+from pytest_hwparity.numerics.listeners import announce_result
 
 Row = dict[str, Any]
 
@@ -60,6 +61,7 @@ class Case:
                 for batch in batches(operator, fmt, self.depth):
                     if batch.operands[0].size:
                         got = function(batch.shape, *batch.arguments).ravel()
+                        announce_result("its error bound", batch.arguments, got)
                         tally.add(batch.operands, got, judge(operator, fmt, batch.operands, got))
                     alive()
         except DeviceUnavailable as reason:

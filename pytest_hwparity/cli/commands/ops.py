@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pytest_hwparity.checks.operators.batches import Depth
+    from pytest_hwparity.checks.operators.batches import Depth, can_be_exhaustive
     from pytest_hwparity.checks.operators.cases import select
     from pytest_hwparity.checks.operators.known import Known
     from pytest_hwparity.checks.operators.table import OPERATORS
@@ -47,9 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError(
             "--exhaustive takes minutes for each operator; name them with --op, or give --op '*'"
         )
-    if arguments.exhaustive and not any(
-        case.dtype == "float32" and OPERATORS[case.op].form in ("unary", "cast") for case in cases
-    ):
+    if arguments.exhaustive and not any(can_be_exhaustive(OPERATORS[case.op], case.dtype) for case in cases):
         raise ValueError("--exhaustive is for unary operators and casts in float32, and none was selected")
     if arguments.write_known and arguments.known:
         raise ValueError("--write-known reads the file that it writes; leave out --known")

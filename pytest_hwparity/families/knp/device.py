@@ -13,14 +13,15 @@ import numpy as np
 from pytest_hwparity.checks.observer import Judgement, Observer
 from pytest_hwparity.device import Device, DeviceInfo, DeviceUnavailable, UnknownDevice
 from pytest_hwparity.families.knp.discovery import FAMILY, cuda_stand_in, describe_build, threads_stand_in
-from pytest_hwparity.families.knp.job import Job
-from pytest_hwparity.families.knp.outputs import tensor_of
+from pytest_hwparity.families.knp.job import IMAGES, Job
+from pytest_hwparity.families.knp.outputs import bytes_of, tensor_of
 from pytest_hwparity.families.knp.protocol import compare_counts
 from pytest_hwparity.families.knp.settings import BUILD_VARIABLE
 from pytest_hwparity.families.knp.verdicts import FIRST, SECOND, Verdict
 from pytest_hwparity.numerics.assertions import compare
 from pytest_hwparity.numerics.comparison import Comparison
 from pytest_hwparity.numerics.errors import ParityError, WeakCheckWarning
+from pytest_hwparity.numerics.listeners import announce_result
 from pytest_hwparity.stages import STAGES
 
 __tracebackhide__ = True
@@ -80,6 +81,7 @@ class KnpDevice(Device):
             if verdict.status != "match":
                 self._fail(job, verdict)
             rows.append(verdict.row())
+            _announce(job, verdict)
             for stage, against in ((FIRST, job.backends[0].name), (SECOND, FIRST)):
                 self._observer.judged(Judgement(stage, against, None, None, None, None, None))
                 self._observer.finished(stage, "passed")
@@ -119,6 +121,18 @@ class KnpDevice(Device):
         error = BackendError(message, _comparison(job, verdict), verdict.stage)
         error.row = verdict.row()
         raise error
+
+
+def _announce(job: Job, verdict: Verdict) -> None:
+    """For a report's digests. The files are mapped, so without a report none is read."""
+    files = {f"model/{path.relative_to(job.model)}": path for path in (job.model, *job.model.rglob("*"))}
+    files["images"] = job.data / IMAGES
+    inputs = {name: bytes_of(path) for name, path in files.items() if path.is_file()}
+    expected, actual = (
+        {suffix: bytes_of(run.file(suffix)) for suffix in verdict.byte_identical}
+        for run in verdict.runs[FIRST]
+    )
+    announce_result(f"{job.backends[0].name} at count {verdict.count}", inputs, actual, expected)
 
 
 def _comparison(job: Job, verdict: Verdict) -> Comparison | None:

@@ -16,14 +16,8 @@ from pytest_hwparity.families.openvino.running import Target, infer, read_model
 from pytest_hwparity.families.openvino.runtime import ov
 from pytest_hwparity.families.openvino.steps import Steps, halving
 from pytest_hwparity.files.ieb import write_ieb
-from pytest_hwparity.files.ieb_folder import (
-    FIRST_OUTPUT,
-    RUNTIME_GRAPH,
-    layer_name,
-    output_name,
-    plain,
-    start_folder,
-)
+from pytest_hwparity.files.ieb_folder import RUNTIME_GRAPH, start_folder
+from pytest_hwparity.files.ieb_names import FIRST_OUTPUT, layer_name, output_name, plain
 from pytest_hwparity.numerics.formats import Array
 
 _REPEATABLE_CPU = {PRECISION_HINT: "f32", "NUM_STREAMS": "1", "INFERENCE_NUM_THREADS": "1"}

@@ -14,6 +14,7 @@ from pytest_hwparity.families.openvino.steps import Steps
 from pytest_hwparity.numerics.assertions import compare
 from pytest_hwparity.numerics.comparison import Comparison
 from pytest_hwparity.numerics.errors import ParityError, WeakCheckWarning
+from pytest_hwparity.numerics.listeners import announce_result
 from pytest_hwparity.report.extras import require_extra
 from pytest_hwparity.report.finding import without_heatmaps
 from pytest_hwparity.report.layers import layer_lines, summary_of, write_layers_page
@@ -45,6 +46,11 @@ def check_layers(
         write_layers_page(Path(html), drawn)
     report: dict[str, Any] = without_heatmaps(drawn)
     if verdict.passed:
+        actual, expected = (
+            {name: side[index] for index, name in enumerate(verdict.names)}
+            for side in (verdict.actual, verdict.expected)
+        )
+        announce_result("the reference", verdict.feeds, actual, expected)
         for weakness in verdict.weaknesses:
             warnings.warn(weakness, WeakCheckWarning, stacklevel=3)
         return report

@@ -15,7 +15,8 @@ from pytest_hwparity.families.openvino.graph import Graph, Port, format_at, name
 from pytest_hwparity.families.openvino.layers.job import Job
 from pytest_hwparity.families.openvino.layers.matching import pair_ends, pair_in_order
 from pytest_hwparity.families.openvino.layers.reference import Reference
-from pytest_hwparity.files.ieb_folder import RUNTIME_GRAPH, Dump, is_ours, output_name, plain, read_folder
+from pytest_hwparity.files.ieb_folder import RUNTIME_GRAPH, Dump, is_ours, read_folder
+from pytest_hwparity.files.ieb_names import output_name, plain
 from pytest_hwparity.numerics.formats import Array
 
 

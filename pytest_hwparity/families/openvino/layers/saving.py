@@ -15,7 +15,8 @@ from pytest_hwparity.families.openvino.layers.case import Case
 from pytest_hwparity.families.openvino.layers.errors import relative_error
 from pytest_hwparity.families.openvino.runtime import ov
 from pytest_hwparity.files.ieb import write_ieb
-from pytest_hwparity.files.ieb_folder import FIRST_OUTPUT, start_folder
+from pytest_hwparity.files.ieb_folder import start_folder
+from pytest_hwparity.files.ieb_names import FIRST_OUTPUT
 from pytest_hwparity.files.versions import FORMAT_VERSION
 from pytest_hwparity.numerics.formats import Array
 from pytest_hwparity.numerics.pair import json_number

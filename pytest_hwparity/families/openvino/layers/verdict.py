@@ -21,6 +21,7 @@ class Verdict:
 
     def __init__(self, case: Case) -> None:
         job, model = case.job, case.graph.model
+        self.feeds = case.feeds
         self.actual, about = case.steps.run(
             "running the model", lambda: case.target.run_and_describe(model, case.feeds)
         )
