@@ -55,10 +55,17 @@ def _with_special(description: str, value: float, where: Callable[[Generator, Gr
             values = np.full(places.sum(), value)
             if value == 0 and fmt.has_negative_zero:
                 values = np.copysign(values, rng.uniform(-1, 1, values.size))
-            rows[places] = _vary_payloads(rng, values.astype(fmt.dtype), fmt)
+            rows[places] = _vary_nans(rng, values.astype(fmt.dtype), fmt)
         return array
 
     return Round(description, make)
+
+
+def _sorted(step: int, rng: Generator, shape: Shape, fmt: Format) -> Array:
+    """A new extreme at every step, and the greatest at the far end of every axis."""
+    flat = _recipe("normal", rng, shape, fmt).reshape(-1)
+    order = np.argsort(flat.real.astype(np.float64))[::step]
+    return flat[order].reshape(shape)
 
 
 def _specials(rng: Generator, shape: Shape, fmt: Format) -> Array:
@@ -71,11 +78,12 @@ def _specials(rng: Generator, shape: Shape, fmt: Format) -> Array:
     return array
 
 
-def _vary_payloads(rng: Generator, values: Array, fmt: Format) -> Array:
-    """Sets every payload bit of some NaNs, as GPUs do. Rounding by adding to the bits then carries."""
+def _vary_nans(rng: Generator, values: Array, fmt: Format) -> Array:
+    """x86 makes NaNs with the sign bit set, and GPUs make them with every payload bit set."""
     if fmt.kind == "float" and fmt.bits >= 16:
-        full = np.isnan(values) & (rng.random(values.size) < 0.5)
-        bits_of(values)[full] = 2 ** (fmt.bits - 1) - 1
+        bits, sign = bits_of(values), 2 ** (fmt.bits - 1)
+        for extra in (sign, sign - 1):
+            bits[np.isnan(values) & (rng.random(values.size) < 0.5)] |= bits.dtype.type(extra)
     return values
 
 
@@ -120,6 +128,8 @@ ROUNDS = {
     "whole": _of_floats(
         "small whole numbers, many of them equal", lambda rng, grid, fmt: rng.integers(-8, 9, grid) * 1.0
     ),
+    "rising": Round("normal values in rising order", partial(_sorted, 1)),
+    "falling": Round("normal values in falling order", partial(_sorted, -1)),
     "constant-rows": _of_recipe("constant-rows", "constant rows and zero rows"),
     "tiny": _of_floats(
         "values near 1e-4", lambda rng, grid, fmt: rng.standard_normal(grid) * 1e-4, "subnormal"

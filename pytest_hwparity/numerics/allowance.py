@@ -18,12 +18,14 @@ class Allowance(ElementRule):
     """`inside` is the error that each element may have before it is rounded to the result's format."""
 
     def __init__(self, expected: Array, inside: Array, fmt: Format, limit: str) -> None:
-        self._expected, self._inside, self._limit = expected.reshape(-1), inside.reshape(-1), limit
+        self._expected, self._limit = expected.reshape(-1), limit
+        # A limit that overflowed would accept anything.
+        self._inside = np.nan_to_num(inside.reshape(-1), posinf=0)
         self._allowed = self._inside
         if fmt.inexact:
             # Kernels often round a product's factors too. At 8 bits and under, that would allow anything.
             roundings = 3 if fmt.bits > 8 else 1
-            size = np.maximum(np.nan_to_num(np.abs(self._expected), posinf=0), 2.0**fmt.min_exponent)
+            size = np.maximum(np.nan_to_num(np.abs(self._expected), posinf=0), fmt.smallest_normal)
             self._allowed = self._inside + size * (roundings * 2.0**-fmt.precision)
 
     def limit(self, pair: TensorComparison) -> str:
