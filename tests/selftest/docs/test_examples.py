@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
 from xml.etree import ElementTree
@@ -22,12 +23,7 @@ MAY_SKIP = {"docs/knp.md": {"test_digits"}, "docs/rocm.md": {"test_scale"}}
 VENDORS = ("torch", "openvino", "onnx", "onnxruntime")
 # No card is touched, since these runs have locks of their own.
 DEVICES = {"torch": "cpu", "openvino": "CPU", "rocm": "host"}
-OPTIONS = [
-    "--hw-isolate=off",
-    "--hypothesis-seed=0",
-    "--strict-markers",
-    "-Werror::pytest_hwparity.WeakCheckWarning",
-]
+OPTIONS = ["--hw-isolate=off", "--strict-markers", "-Werror::pytest_hwparity.WeakCheckWarning"]
 
 
 def run_examples(suite, text, fail=(), may_skip=()):
@@ -39,6 +35,8 @@ def run_examples(suite, text, fail=(), may_skip=()):
         pytest.skip(f"the page's examples need {', '.join(absent)}")
     # pytester unloads what a run in this process imported, which the vendors' libraries do not survive.
     run = suite.spawn if vendors else suite.run
+    if "@given" in source:  # fixed draws and no clocks, in a process of their own since a profile is global
+        run = partial(suite.spawn, "--hypothesis-profile=ci")
     devices = [
         f"--hw-device={family}:{name}" for family, name in DEVICES.items() if f"mark.{family}" in source
     ]
