@@ -85,7 +85,9 @@ class Settings:
         seed = str(option(config, "hw_seed") or DEFAULT_SEED).strip()
         self.seed_is_random = seed.lower() == "random"
         if not (seed.isdecimal() or self.seed_is_random):
-            raise pytest.UsageError(f"--hw-seed {seed}: give a whole number, 0 or more, or random")
+            raise pytest.UsageError(
+                f"--hw-seed {seed}: unless it is `random`, give a whole number, 0 or more"
+            )
         own_seed = int.from_bytes(os.urandom(4), "big") if self.seed_is_random else int(seed)
         self.seed: int = inherited(config).get("seed", own_seed)
 

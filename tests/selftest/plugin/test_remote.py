@@ -117,8 +117,9 @@ def test_each_test_runs_where_its_device_is_and_the_evidence_comes_back(suite, l
 
 def test_no_test_goes_to_a_host_without_the_family(suite, lab):
     suite.write(TESTS)
-    code, output = lab(["", "0"], "-k", "right or wrong", "--hw-isolate=off")
+    code, output = lab(["", "0"], "-k", "right or wrong", "--hw-isolate=off", "--junitxml=junit.xml")
     assert (code, "3 passed in" in output) == (0, True), output
+    assert (suite.path / "junit.xml").read_text().count(f'"hw_host" value="{lab.addresses[1]}"') == 3
 
 
 def test_a_mode_that_cannot_steer_refuses_unlike_hosts(suite, lab):
