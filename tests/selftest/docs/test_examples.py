@@ -76,6 +76,7 @@ def test_the_examples_run(name, suite, request, monkeypatch):
     monkeypatch.delenv(BUILD_VARIABLE, raising=False)
     if "mark.tenstorrent" in page(name).python():  # on the test double of ttnn
         request.getfixturevalue("machine").plug(0, "0000:01:00.0")
+        monkeypatch.setenv("PYTEST_ADDOPTS", "--smallest")  # a large shape proves no more on a double
     skipped = run_examples(suite, page(name), MEANT_TO_FAIL.get(name, ()), MAY_SKIP.get(name, ()))
     if skipped:
         pytest.skip(f"the rest of {name} ran, but not {skipped}")
