@@ -60,6 +60,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], metavar="N")
     parser.add_argument("--practices", nargs="+", choices=PRACTICES, default=list(PRACTICES))
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="choose kernels, as pytest's -k does")
+    parser.add_argument("--why", action="store_true", help="print the sweep's failure for each wrong kernel")
     options = parser.parse_args()
     load()
     scores = [score(seed, options.practices, options.k) for seed in options.seeds]
@@ -89,8 +90,10 @@ def main() -> None:
 
     for seed, one in zip(options.seeds, scores, strict=True):
         for name, why in one.failures["sweep"].items():
-            if bool(why) != bool(KERNELS[name].fault):
-                print(f"seed {seed}: hw.sweep {f'fails {name}: {why}' if why else f'misses {name}'}")
+            if not why and KERNELS[name].fault:
+                print(f"seed {seed}: hw.sweep misses {name}")
+            elif why and (options.why or not KERNELS[name].fault):
+                print(f"seed {seed}: hw.sweep fails {name}: {why.partition(': ')[2]}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import pytest
 
 class Score:
     def __init__(self) -> None:
-        #: By practice and kernel: the first line of the first failure, or "" if every case passed.
+        #: By practice and kernel: the first failure, or "" if every case passed.
         self.failures: dict[str, dict[str, str]] = defaultdict(dict)
         self.seconds: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         #: Anything but a pass or a failed comparison, which would otherwise count as a catch.
