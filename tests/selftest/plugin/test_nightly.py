@@ -101,10 +101,10 @@ def test_all_means_each_device_once(suite, monkeypatch, cards, flags, names):
 def test_bare_all_covers_every_family_and_a_rerun_line_names_the_devices(suite):
     suite.pytester.makeconftest("import sys; sys.modules.update(torch=None, openvino=None)  # slow to import")
     suite.write(ON_TOY.replace("pass", "assert hw.info.name == '0'") + "    def test_b(hw): pass")
-    result = suite.spawn("--hw-device", "all")
+    result = suite.spawn("--hw-device", "all", "--hw-isolate=off")
     result.assert_outcomes(passed=2, failed=1)
     rerun = shlex.split(re.search(r"rerun: pytest (.*)", result.stdout.str())[1])
-    assert rerun[3:] == ["--hw-device", "toy:0", "--hw-device", "toy:1"]
+    assert rerun[3:] == ["--hw-device", "toy:0", "--hw-device", "toy:1", "--hw-isolate=off"]
     assert suite.run(*rerun).names == ["test_a[toy:1]"]
 
 

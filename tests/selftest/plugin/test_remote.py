@@ -69,7 +69,8 @@ def lab(suite, tmp_path, monkeypatch):
                 f"--tx=socket={address}//chdir={folder}"
                 for address, (_, folder) in zip(run.addresses, started, strict=True)
             ]
-            return finish(start(*PYTEST, "-q", "--dist=load", *workers, *flags))
+            # The hosts have pytest, and xdist's copy of it would be compiled anew on each.
+            return finish(start(*PYTEST, "-q", "--dist=load", "--rsyncignore=*", *workers, *flags))
 
     return run
 
