@@ -11,13 +11,13 @@ import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 from typing import get_args
 
 import numpy as np
 import pytest
 
-from benchmarks.catch_rate.corpus import KERNELS, Kernel, Kind, load
+from benchmarks.catch_rate.corpus import KERNELS, Kind, load
 from benchmarks.catch_rate.scoring import Score
 
 PRACTICES = {
@@ -44,11 +44,6 @@ def score(seed: int, practices: Sequence[str], keyword: str) -> Score:
     return result
 
 
-def failed(scores: Sequence[Score], practice: str, kernels: Sequence[Kernel]) -> float:
-    """How many of the kernels fail, on average over the seeds."""
-    return mean(sum(bool(one.failures[practice][kernel.name]) for kernel in kernels) for one in scores)
-
-
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows):
         print(f"| {' | '.join(row)} |")
@@ -57,43 +52,41 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0], metavar="N")
+    parser.add_argument("--seed", type=int, default=0, metavar="N")
     parser.add_argument("--practices", nargs="+", choices=PRACTICES, default=list(PRACTICES))
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="choose kernels, as pytest's -k does")
     parser.add_argument("--why", action="store_true", help="print the sweep's failure for each wrong kernel")
     options = parser.parse_args()
     load()
-    scores = [score(seed, options.practices, options.k) for seed in options.seeds]
-    kernels = [KERNELS[name] for name in scores[0].failures[options.practices[0]]]
-    faulty, sound = ([kernel for kernel in kernels if bool(kernel.fault) is side] for side in (True, False))
+    result = score(options.seed, options.practices, options.k)
+    names = list(result.failures[options.practices[0]])
 
+    def failed(practice: str, group: Sequence[str]) -> int:
+        return sum(bool(result.failures[practice][name]) for name in group)
+
+    faulty, sound = ([name for name in names if bool(KERNELS[name].fault) is side] for side in (True, False))
     rows = []
     for practice in options.practices:
-        caught, alarms = (failed(scores, practice, group) for group in (faulty, sound))
-        passes = [
-            one.seconds[practice][name]
-            for one in scores
-            for name, why in one.failures[practice].items()
-            if not why
-        ]
+        caught = failed(practice, faulty)
+        passes = [result.seconds[practice][name] for name in names if not result.failures[practice][name]]
         share = f"{caught / len(faulty):.1%}" if faulty else ""
         seconds = f"{median(passes):.2g}" if passes else ""
-        rows.append([PRACTICES[practice], f"{caught:.4g}", share, f"{alarms:.4g}", seconds])
+        rows.append([PRACTICES[practice], str(caught), share, str(failed(practice, sound)), seconds])
     table(["Test", f"Caught, of {len(faulty)}", "Share", f"False alarms, of {len(sound)}", "Seconds"], rows)
 
     rows = []
     for kind in get_args(Kind):
-        if group := [kernel for kernel in faulty if kernel.fault == kind]:
-            counts = [f"{failed(scores, practice, group):.3g}" for practice in options.practices]
-            rows.append([kind, str(len(group)), *counts])
+        if group := [name for name in faulty if KERNELS[name].fault == kind]:
+            rows.append(
+                [kind, str(len(group)), *(str(failed(practice, group)) for practice in options.practices)]
+            )
     table(["Fault", "Kernels", *(PRACTICES[practice] for practice in options.practices)], rows)
 
-    for seed, one in zip(options.seeds, scores, strict=True):
-        for name, why in one.failures["sweep"].items():
-            if not why and KERNELS[name].fault:
-                print(f"seed {seed}: hw.sweep misses {name}")
-            elif why and (options.why or not KERNELS[name].fault):
-                print(f"seed {seed}: hw.sweep fails {name}: {why.partition(': ')[2]}")
+    for name, why in result.failures["sweep"].items():
+        if not why and KERNELS[name].fault:
+            print(f"hw.sweep misses {name}")
+        elif why and (options.why or not KERNELS[name].fault):
+            print(f"hw.sweep fails {name}: {why.partition(': ')[2]}")
 
 
 if __name__ == "__main__":

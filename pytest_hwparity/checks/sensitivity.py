@@ -12,8 +12,9 @@ import numpy as np
 from pytest_hwparity.numerics.formats import Array
 from pytest_hwparity.numerics.trees import map_leaves, named_leaves
 
-# Each is tried in both directions, so that an input beside a threshold always crosses it.
-_TRIALS = 3
+# Seeds and directions. With fewer, the nudges of two terms cancel every time in some element of a large
+# tensor. The first is also tried in reverse, so that an input beside a threshold always crosses it.
+_TRIALS = ((0, -1), *((seed, 1) for seed in range(6)))
 
 _NUDGE: ContextVar[Callable[[Any], Array]] = ContextVar("nudge")
 
@@ -27,16 +28,15 @@ def spreads(
     """
     __tracebackhide__ = True
     found = {name: np.zeros(output.shape) for name, output in outputs.items()}
-    for trial in range(_TRIALS):
-        for direction in (relative, -relative):
-            nudge = partial(_nudged, relative=direction, rng=np.random.default_rng(trial))
-            token = _NUDGE.set(nudge)
-            try:
-                moved = named_leaves(reference(map_leaves(nudge, values)))
-            finally:
-                _NUDGE.reset(token)
-            for name, output in outputs.items():
-                found[name] = np.maximum(found[name], _change(moved[name], output))
+    for seed, direction in _TRIALS:
+        nudge = partial(_nudged, relative=direction * relative, rng=np.random.default_rng(seed))
+        token = _NUDGE.set(nudge)
+        try:
+            moved = named_leaves(reference(map_leaves(nudge, values)))
+        finally:
+            _NUDGE.reset(token)
+        for name, output in outputs.items():
+            found[name] = np.maximum(found[name], _change(moved[name], output))
     return found
 
 
@@ -58,7 +58,7 @@ def _nudged(values: Any, relative: float, rng: np.random.Generator) -> Any:
         return values
     parts = np.array(values, ndmin=1, order="C").view(np.float64)
     # No factor is near 0, so that a result that depends on one input always moves.
-    factors = rng.uniform(-1, 1, parts.shape)
+    factors = rng.uniform(-1.5, 1.5, parts.shape)
     parts *= 1 + relative * (factors + np.copysign(0.5, factors))
     return parts.view(values.dtype).reshape(values.shape).view(_InexactSums)
 

@@ -151,5 +151,6 @@ def _with_licensed_specials(got: Array, want: Array, inside: Array, has_infinity
         licensed = np.isnan(farthest) & np.isnan(value)
     if has_infinity:
         # Whether an infinity meets a zero or its opposite depends on the order of the arithmetic.
-        licensed |= np.isinf(want) & np.isnan(value)
+        # But -inf is how a mask is written, so it is ordinary data and must come through.
+        licensed |= np.isposinf(want) & np.isnan(value)
     return np.where(licensed, value, want)

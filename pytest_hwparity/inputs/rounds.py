@@ -99,9 +99,10 @@ def _half(rng: Generator, grid: Grid) -> Array:
 
 
 def _one_end(rng: Generator, grid: Grid) -> Array:
-    """The start or the end of each row, but never all of it."""
+    """The start or the end of each row, and the whole of every eighth."""
     places: Array = np.arange(grid[1]) < rng.integers(grid[1], size=(grid[0], 1))
     places[1::2] = places[1::2, ::-1].copy()
+    places[7::8] = True
     return places
 
 
@@ -146,7 +147,7 @@ ROUNDS = {
     "full-range": _of_recipe("full-range", "every exponent, and the format's limits", exact_only=True),
     "subnormal": _of_recipe("subnormal", "rows of subnormals"),
     "zeros": _with_special("half the values are +0 or -0", 0.0, _half),
-    "masked": _with_special("-inf at one end of each row", -math.inf, _one_end),
+    "masked": _with_special("-inf at one end of each row, or in all of it", -math.inf, _one_end),
     "infinity": _with_special("+inf in some rows", math.inf, _one_in_some_rows),
     "nan": _with_special("NaN in some rows", math.nan, _one_in_some_rows),
     "specials": Round("mostly zeros, ones, infinities and NaN", _specials),

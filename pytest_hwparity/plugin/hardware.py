@@ -17,6 +17,7 @@ from pytest_hwparity.checks.sweep import EXACT, Sweep
 from pytest_hwparity.device import Device, DeviceInfo
 from pytest_hwparity.numerics.assertions import assert_bitwise
 from pytest_hwparity.numerics.convert import to_numpy
+from pytest_hwparity.numerics.errors import ParityError
 from pytest_hwparity.numerics.trees import map_leaves
 from pytest_hwparity.plugin.identity import rerun_line, seed_of
 from pytest_hwparity.plugin.lost_device import fault_in
@@ -107,7 +108,21 @@ class Hardware:
         """
         __tracebackhide__ = True
         check = Check(fn, inputs, reference, baseline, accept, inplace, deterministic, upload)
-        Sweep(check, without, seed_of(self._item)).run(partial(self._run, trace=trace))
+        announce = partial(self._item.ihook.pytest_hwparity_round, item=self._item)
+
+        def run_round(check: Check, seed: int, label: str) -> None:
+            __tracebackhide__ = True
+            announce(label=label)
+            try:
+                self._run(check, seed, label, trace=trace)
+            except Exception as error:
+                if not isinstance(error, ParityError):
+                    self._item.add_report_section("call", "hwparity", f"raised in {label}")
+                raise
+            finally:
+                announce(label="")
+
+        Sweep(check, without, seed_of(self._item)).run(run_round)
 
     def _run(self, check: Check, seed: int, sweep_round: str = "", *, trace: bool) -> Any:
         __tracebackhide__ = True

@@ -18,5 +18,9 @@ def pytest_hwparity_example(item: pytest.Item, example: str) -> None:
     """A Hypothesis example is about to run."""
 
 
+def pytest_hwparity_round(item: pytest.Item, label: str) -> None:
+    """A round of `hw.sweep` is about to run or, if `label` is empty, has ended."""
+
+
 def pytest_hwparity_judged(item: pytest.Item, judgement: Judgement) -> None:
     """Outputs were compared, and passed or failed."""

@@ -47,6 +47,15 @@ def test_two_kernels_in_a_row_round_twice(hw, kernels, shape, name, dtype):
     )
 
 
+@pytest.mark.shapes((1, 3), (33, 95))
+def test_a_product_is_exact_on_every_kind_of_input(hw, kernels, shape):
+    hw.sweep(
+        lambda x: scaled(hw, kernels["scale<float>"], x, 1.7),
+        inputs=lambda draw: (draw(shape),),
+        reference=lambda x: x * np.float32(1.7),
+    )
+
+
 def test_typed_scalars(hw, kernels):
     scalars = [
         np.int8(-3),

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from pytest_hwparity import check_device, mixed
+from pytest_hwparity import check_device, mixed, within_rounding
 from tests import oracles
 from tests.stored import stored
 
@@ -82,4 +82,15 @@ def test_fused_attention(hw, torch, shape, dtype, causal):
         inputs=lambda rng: tuple(normal(rng, shape, dtype) for _ in "qkv"),
         reference=partial(oracles.attention, causal=causal),
         accept=oracles.rowwise_psnr(dtype),
+    )
+
+
+@formats
+@pytest.mark.shapes((2, 6), (33, 95))
+def test_softmax_on_every_kind_of_input(hw, torch, shape, dtype):
+    hw.sweep(
+        partial(torch.softmax, dim=-1),
+        inputs=lambda draw: (draw(shape, dtype),),
+        reference=oracles.softmax,
+        accept=within_rounding(),
     )

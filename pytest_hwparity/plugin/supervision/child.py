@@ -151,5 +151,8 @@ class Child:
     def pytest_hwparity_example(self, example: str) -> None:
         self._send("example", example)
 
+    def pytest_hwparity_round(self, label: str) -> None:
+        self._send("round", label)
+
     def pytest_enter_pdb(self) -> None:
         self._send("debugging")

@@ -30,7 +30,7 @@ class Relay:
         self._record = record_of(item) if uses_hw(item) else None
         self._properties = item.user_properties
         self._sections: list[tuple[str, str]] = []
-        self._stage = self._example = ""
+        self._stage = self._example = self._round = ""
         self._phase_began = time.time()
 
     def run(self, lane: Lane, following: pytest.Item | None) -> None:
@@ -49,6 +49,8 @@ class Relay:
                 self._stage, self._record = content
             elif kind == "example":
                 self._example = content[0]
+            elif kind == "round":
+                self._round = content[0]
             elif kind == "warning":
                 self._warn(*content)
             elif kind == "debugging":
@@ -146,5 +148,7 @@ class Relay:
                 where += f" on {self._record['device']} ({self._record['kind']})"
             if "shape" in parameters(self.item):
                 where += f", shape {parameters(self.item)['shape']}"
+            if self._round:
+                where += f", {self._round}"
             fault.facts = {"Hypothesis example": self._example, **fault.facts}
         return self.report(self.phase, "failed", fault.describe(where, rerun_line(self.item)), fault.kind)

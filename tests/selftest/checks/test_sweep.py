@@ -134,3 +134,19 @@ def test_the_fixture_sweeps_edge_shapes_in_their_order(suite):
     result.stdout.fnmatch_lines(
         ['*shape (8,), round "zeros" (half the values are +0 or -0)', "*signed-zero*"]
     )
+
+
+def test_a_crash_or_an_error_names_its_round(suite):
+    suite.write("""
+        import os
+
+        @pytest.mark.parametrize("end", [os.abort, lambda: 1 / 0], ids=["crash", "error"])
+        def test_it(hw, end):
+            hw.sweep(lambda x: end() if (x <= -1).all() else x * 2, inputs=lambda draw: (draw((8, 8)),),
+                     reference=double)
+    """)
+    result = suite.spawn()
+    result.assert_outcomes(failed=2)
+    result.stdout.fnmatch_lines(
+        ['CRASH* at stage eager-1 on cpu:0 *, round "negative" *', 'raised in round "negative" *']
+    )

@@ -36,6 +36,13 @@ def test_any_order_of_a_sum_passes_and_a_narrow_one_fails(recipe):
     assert not passes(lambda x: x.astype(BF16).cumsum(1)[:, -1].astype(F32), row_sums, x)
 
 
+def test_no_element_of_many_that_cancel_is_held_too_tightly():
+    x = make(shape=(400_000,)) * F32(1000)
+    y = np.nextafter(-x, 0)
+    y[0] = 1  # or zeros would pass
+    assert passes(lambda x, y: x / F32(3) + y / F32(3), lambda x, y: (x + y) / 3, x, y, terms=2)
+
+
 def test_each_element_has_a_limit_of_its_own():
     x = make() * F32([[1e4], [1]] * 20)
     assert passes(lambda x: x.sum(1) + F32([0.01, 0] * 20), row_sums, x)
@@ -113,6 +120,8 @@ def test_an_overflow_passes_only_where_the_result_is_out_of_range():
         (np.inf, np.inf, True),
         (np.inf, np.nan, True),
         (np.inf, -np.inf, False),
+        (-np.inf, -np.inf, True),
+        (-np.inf, np.nan, False),
         (np.inf, 3e38, False),
         (np.nan, np.nan, True),
         (np.nan, np.inf, False),
