@@ -38,8 +38,8 @@ class OpenVinoDevice(Device):
     """`handle` is the `ov.Core`."""
 
     family = "openvino"
-    # oneDNN then prints each primitive that it runs, so a hang's last output names the last one.
-    watcher_environment: ClassVar[Mapping[str, str]] = {"ONEDNN_VERBOSE": "1"}
+    # oneDNN then prints each primitive that it makes. Printing those that it runs crashes OpenVINO.
+    watcher_environment: ClassVar[Mapping[str, str]] = {"ONEDNN_VERBOSE": "profile_create"}
 
     def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)
