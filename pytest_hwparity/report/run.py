@@ -151,7 +151,9 @@ class Run:
         """The cases of one test on several devices share a name, which is their id without the device."""
         groups = defaultdict(list)
         for test in tests:
-            names = (without_device(test["id"], device) for device in self._asked_for.get(test["family"], ()))
+            # Under `--hw-device all`, only the workers may know which devices there are.
+            devices = [*self._asked_for.get(test["family"], ()), test["device"]]
+            names = (without_device(test["id"], device) for device in devices)
             groups[min(names, key=len, default=test["id"])].append(test)
         for name, group in groups.items():
             in_matrix = len({test["device"] for test in group}) > 1

@@ -1,5 +1,6 @@
 """The options that a nightly run is made of."""
 
+import json
 import re
 import shlex
 from collections import Counter
@@ -157,3 +158,12 @@ def test_a_worker_that_dies_while_devices_are_listed_stops_the_run(suite):
     result = suite.spawn("-n", "2", "--hw-device=toy:all")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*gw1 ended before all devices were listed*"])
+
+
+def test_every_device_is_a_column_of_one_row_in_the_report(suite):
+    suite.write(ON_TOY)
+    suite.run("--hw-device", "toy:all", "--hw-report", "out").assert_outcomes(passed=2)
+    tests = json.loads((suite.path / "out/report.json").read_text())["tests"]
+    assert [(test["name"], test["device"]) for test in tests] == [
+        ("test_it.py::test_a", f"toy:{n}") for n in "01"
+    ]
