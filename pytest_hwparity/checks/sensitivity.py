@@ -36,21 +36,22 @@ def spreads(
         finally:
             _NUDGE.reset(token)
         for name, output in outputs.items():
-            found[name] = np.maximum(found[name], _change(moved[name], output))
+            found[name] = np.maximum(found[name], change(moved[name], output))
     return found
 
 
-def _change(moved: Array, output: Array) -> Array:
+def change(moved: Array, output: Array) -> Array:
+    """The distance between the two, and 0 where either is not finite."""
     __tracebackhide__ = True
     if moved.shape != output.shape:
         raise TypeError(
             "the reference's shapes depend on its inputs' values, so within_rounding cannot tell how far "
             "each element may move; use another `accept`"
         )
-    change = np.abs(
+    distance = np.abs(
         np.subtract(moved, output, dtype=np.complex128 if np.iscomplexobj(output) else np.float64)
     )
-    return np.where(np.isfinite(change), change, 0)
+    return np.where(np.isfinite(distance), distance, 0)
 
 
 def _nudged(values: Any, relative: float, rng: np.random.Generator) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pytest_hwparity.checks.cases import Check
+from pytest_hwparity.checks.within_rounding import TieWarning
 from pytest_hwparity.inputs.rounds import ROUNDS
 from pytest_hwparity.inputs.shapes import ShapeLike, as_shape
 from pytest_hwparity.numerics.assertions import assert_bitwise
@@ -31,9 +32,16 @@ class Draw:
         self._round, self._only = round_name, only
 
     def __call__(self, shape: ShapeLike, dtype: Any = "float32") -> Array:
+        if isinstance(dtype, int):
+            raise TypeError(f"write the shape as one tuple, as in draw(({shape}, {dtype}))")
         name = self._round if self._only in (None, self.count) else "normal"
         self.count += 1
         return ROUNDS[name].make(self.rng, as_shape(shape), format_of(dtype))
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"a sweep passes no generator, so there is no {name!r}; call draw(shape), or use draw.rng"
+        )
 
 
 class Sweep:
@@ -55,7 +63,7 @@ class Sweep:
     def run(self, run_check: Callable[[Check, int, str], object]) -> None:
         """Call `run_check(check, seed, label)` for each round. It is weak only if every one of them is."""
         __tracebackhide__ = True
-        weaknesses = []
+        weaknesses, ties = [], []
         for check, seed, label in self._rounds():
             caught: list[warnings.WarningMessage] = []
             try:
@@ -66,7 +74,12 @@ class Sweep:
                 weak = [entry for entry in caught if issubclass(entry.category, WeakCheckWarning)]
                 for entry in (entry for entry in caught if entry not in weak):
                     warnings.showwarning(entry.message, entry.category, entry.filename, entry.lineno)
-            weaknesses.append(weak[0].message if weak else None)
+            ties += [f"in {label}, {entry.message}" for entry in weak if entry.category is TieWarning]
+            weaknesses.append(
+                next((entry.message for entry in weak if entry.category is not TieWarning), None)
+            )
+        if ties:
+            warnings.warn(ties[0], TieWarning, stacklevel=3)
         if all(weaknesses):
             warnings.warn(f"in every round of the sweep, {weaknesses[0]}", WeakCheckWarning, stacklevel=3)
 

@@ -120,7 +120,8 @@ def _check_generator(rng: object) -> None:
     if not isinstance(rng, Generator):
         raise TypeError(
             f"the first argument must be a numpy Generator, not {type(rng).__name__}; "
-            "pass the rng that hw.check gives to `inputs`, or numpy.random.default_rng(seed)"
+            "pass the rng that hw.check gives to `inputs`, or numpy.random.default_rng(seed). "
+            "In hw.sweep, call draw(shape) instead"
         )
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from pytest_hwparity.numerics.differences import Differences
@@ -36,6 +38,12 @@ class Allowance(ElementRule):
         if verdict.passed and self._is_truncated(pair):
             reason = f"every result is rounded toward zero, not to the nearest {pair.formats[0]}"
             return Verdict(False, self._limit, (reason,))
+        if verdict.passed and not self.rejects_zeros(pair, 0, 0):
+            # Said here, since a NaN in its right place would pass for a strong check.
+            weakness = (
+                "zeros would have passed too, for every finite result; use larger values or a smaller atol"
+            )
+            return replace(verdict, weakness=weakness)
         return verdict
 
     def is_proven(self, pair: TensorComparison) -> bool:
@@ -57,7 +65,7 @@ class Allowance(ElementRule):
         )
 
     def rejects_zeros(self, pair: TensorComparison, largest: float, squares: float) -> bool:
-        return bool((np.abs(self._expected) > self._allowed).any())
+        return bool((np.isfinite(self._expected) & (np.abs(self._expected) > self._allowed)).any())
 
     def _is_truncated(self, pair: TensorComparison) -> bool:
         """Truncation errs by less than a step, like harmless rounding, but always in one direction."""

@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import pytest
 
-from pytest_hwparity import ParityError, WeakCheckWarning, assert_close
+from pytest_hwparity import ParityError, WeakCheckWarning, assert_close, within_rounding
 from pytest_hwparity.checks.judging import Judge
 from pytest_hwparity.checks.observer import Observer
 from pytest_hwparity.checks.protocol import Check, Protocol
@@ -93,6 +93,17 @@ def test_it_is_weak_only_if_every_round_is():
     assert len(caught) == 1
 
 
+def test_a_nan_in_its_place_does_not_make_a_round_strong():
+    with pytest.warns(WeakCheckWarning, match="in every round"):
+        sweep(lambda x: np.tanh(x) * 0, lambda x: np.tanh(x) / 2**22, accept=within_rounding())
+
+
+def test_a_tie_in_one_round_is_reported():
+    with pytest.warns(WeakCheckWarning, match='in round "whole" .* exactly on a tie') as caught:
+        sweep(lambda x: np.where(x >= 1, x, 0), lambda x: np.where(x > 1, x, 0), accept=within_rounding())
+    assert len(caught) == 1
+
+
 def test_the_kernels_own_warnings_are_kept():
     with pytest.warns(UserWarning, match="slow path"):
         sweep(lambda x: warnings.warn("slow path", stacklevel=1) or x * 2)
@@ -104,6 +115,8 @@ def test_the_kernels_own_warnings_are_kept():
         ({"without": "NaNs"}, ValueError, "choose from normal, mixed"),
         ({"without": list(ROUNDS)}, ValueError, "nothing would be compared"),
         ({"inputs": lambda draw: (draw.rng.random(3),)}, TypeError, "every round would be alike"),
+        ({"inputs": lambda rng: (rng.normal(size=3),)}, AttributeError, "or use draw.rng"),
+        ({"inputs": lambda draw: (draw(3, 4),)}, TypeError, "as one tuple"),
     ],
 )
 def test_a_sweep_that_would_prove_nothing_is_refused(arguments, error, message):

@@ -109,9 +109,9 @@ def test_rounding_twice_passes_and_truncating_once_fails():
 
 def test_an_overflow_passes_only_where_the_result_is_out_of_range():
     x = F32([100, 300, -300])
-    assert passes(lambda x: (x * np.abs(x)).astype(np.float16), lambda x: x * np.abs(x), x)
+    assert passes(lambda x: (x * np.abs(x)).astype(np.float16), lambda x: x * np.abs(x), x, result="f16")
     for wrong in ([np.inf, np.inf, -np.inf], [1e4, 65504, -np.inf], [1e4, np.inf, np.inf]):
-        assert not passes(lambda x, wrong=wrong: np.float16(wrong), lambda x: x * np.abs(x), x)
+        assert not passes(lambda x, wrong=wrong: np.float16(wrong), lambda x: x * np.abs(x), x, result="f16")
 
 
 @pytest.mark.parametrize(
@@ -145,6 +145,26 @@ def test_an_integer_may_differ_only_beside_a_threshold():
     x = F32([np.nextafter(F32(3), F32(0)), 7.5])
     assert passes(lambda x: np.int32([3, 7]), reference, x)
     assert not passes(lambda x: np.int32([2, 8]), reference, x)
+
+
+def test_the_other_side_of_an_exact_tie_warns():
+    def reference(x):
+        return np.where(x > 1, x, 0)
+
+    assert passes(reference, reference, F32([1, 2]))
+    with pytest.warns(WeakCheckWarning, match="1 of its elements lie exactly on a tie"):
+        passes(lambda x: np.where(x >= 1, x, 0), reference, F32([1, 2]))
+
+
+def test_a_result_narrower_than_the_inputs_must_be_declared():
+    assert not passes(lambda x: x.sum(1).astype(BF16), row_sums, make())
+    assert passes(lambda x: x.sum(1).astype(BF16), row_sums, make(), result="bfloat16")
+
+
+def test_the_limit_stops_growing_with_the_sum():
+    x = make("negative", (1024, 1024))
+    assert passes(np.mean, np.mean, x)
+    assert not passes(lambda x: x.mean() * F32(1.02), np.mean, x)
 
 
 def test_large_integers_are_not_narrowed():
@@ -186,7 +206,17 @@ def test_misuse_is_refused(arguments, message):
         run(lambda x: x, inputs=lambda rng: (np.ones(9, F32),), **{"accept": within_rounding(), **arguments})
 
 
-@pytest.mark.parametrize("options", [{"terms": 0}, {"terms": 1.5}, {"atol": -1}, {"intermediates": "int8"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"terms": 0},
+        {"terms": 1.5},
+        {"terms": 2**20},
+        {"result": "int8"},
+        {"atol": -1},
+        {"intermediates": "int8"},
+    ],
+)
 def test_bad_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         within_rounding(**options)
