@@ -15,6 +15,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 from pytest_hwparity.cli import commands
+from pytest_hwparity.cli.output import print_lines, write
 from pytest_hwparity.device import DeviceUnavailable
 
 UNUSABLE_INPUT, INTERRUPTED = 2, 130
@@ -33,13 +34,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser.add_argument("--json", action="store_true", help="print the result as JSON")
         module.add_arguments(subparser)
         subparser.set_defaults(run=module.run)
-    arguments = parser.parse_args(argv)
+    try:
+        arguments = parser.parse_args(argv)
+    finally:
+        write(sys.stdout, "")  # --help is still in the buffer
     try:
         return int(arguments.run(arguments))
     except KeyboardInterrupt:
         return INTERRUPTED
     except (ValueError, OSError, DeviceUnavailable) as error:
-        print(f"hwparity {arguments.command}: {error}", file=sys.stderr)
+        write(sys.stderr, f"hwparity {arguments.command}: {error}\n")
         if arguments.json:
-            print(json.dumps({"error": str(error)}))
+            print_lines([json.dumps({"error": str(error)})])
         return UNUSABLE_INPUT

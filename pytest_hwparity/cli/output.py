@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 
 def show(report: Mapping[str, Any], lines: Iterable[str], as_json: bool) -> None:
@@ -21,12 +22,22 @@ def show(report: Mapping[str, Any], lines: Iterable[str], as_json: bool) -> None
 def print_lines(lines: Iterable[str]) -> None:
     """A name or a log may hold what the terminal's encoding cannot."""
     encoding = sys.stdout.encoding or "utf-8"
-    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    write(sys.stdout, "\n".join(lines).encode(encoding, "backslashreplace").decode(encoding) + "\n")
+
+
+def write(stream: TextIO, text: str) -> None:
+    """A reader that has left, as `head` does, ends the output. The command goes on to its own exit code."""
+    try:
+        print(text, end="", file=stream, flush=True)
+    except BrokenPipeError:
+        # Python flushes the stream again as it exits.
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def say(message: str) -> None:
     """News that is no part of the result."""
-    print(f"hwparity: {message}", file=sys.stderr, flush=True)
+    write(sys.stderr, f"hwparity: {message}\n")
 
 
 def make_way_for_page(path: Path) -> None:

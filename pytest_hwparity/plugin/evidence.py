@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_hwparity.plugin.measuring import CHECKS, DIGESTS, ENVIRONMENT, EVIDENCE, PLUGIN_NAME, Measuring
+from pytest_hwparity.plugin.measuring import (
+    CHECKS,
+    DIGESTS,
+    DRAWN,
+    ENVIRONMENT,
+    EVIDENCE,
+    PLUGIN_NAME,
+    Measuring,
+)
 from pytest_hwparity.plugin.options import add_option, option, path_option, settings
 from pytest_hwparity.plugin.placement import Placement
 from pytest_hwparity.plugin.roles import faces_user
@@ -119,6 +127,7 @@ class Reporter:
             evidence={**evidence, "rasters": rasters} if evidence and rasters else evidence,
             digests=getattr(report, DIGESTS, None),
             environment=getattr(report, ENVIRONMENT, None),
+            drawn=getattr(report, DRAWN, None),
         )
         # With --dist each, every xdist worker runs the same test.
         self._run.add(report.nodeid, id(getattr(report, "node", None)), phase)

@@ -13,6 +13,7 @@ from pytest_hwparity.numerics.errors import ParityError
 from pytest_hwparity.numerics.listeners import listening
 from pytest_hwparity.plugin.identity import rerun_line
 from pytest_hwparity.plugin.placement import uses_hw
+from pytest_hwparity.plugin.shapes import drawn_case
 
 if TYPE_CHECKING:
     from pytest_hwparity.checks.observer import Judgement
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 #: Attributes of a TestReport, all plain JSON.
 CHECKS, EVIDENCE = "hwparity_checks", "hwparity_evidence"
-DIGESTS, ENVIRONMENT = "hwparity_digests", "hwparity_environment"
+DIGESTS, ENVIRONMENT, DRAWN = "hwparity_digests", "hwparity_environment", "hwparity_drawn"
 
 PLUGIN_NAME = "hwparity-measuring"
 
@@ -110,7 +111,7 @@ class Measuring:
         try:
             return (yield)
         finally:
-            for name in (EVIDENCE, DIGESTS, ENVIRONMENT):
+            for name in (EVIDENCE, DIGESTS, ENVIRONMENT, DRAWN):
                 vars(report).pop(name, None)
 
     def _evidence(self, item: pytest.Item, error: ParityError, limit: int) -> dict[str, Any]:
@@ -145,6 +146,8 @@ def _set_provenance(item: pytest.Item, report: pytest.TestReport) -> None:
     """What `hwparity diff` needs. The set-up's report has the environment, since a crash leaves no other."""
     from pytest_hwparity.report.environment import environment
 
+    if drawn := drawn_case(item):
+        setattr(report, DRAWN, drawn)
     if uses_hw(item) or _LEDGER in item.stash or _DIGESTS in item.stash:
         setattr(report, ENVIRONMENT, environment())
     if _DIGESTS in item.stash:

@@ -16,6 +16,8 @@ from pytest_hwparity.plugin.placement import parameters, uses_hw
 DRAWN_BY_DEFAULT = 8
 
 _MARKED = pytest.StashKey[set[Hashable]]()
+#: For each function, the shapes that its strategies drew, and whether the marker also lists each.
+_DRAWN = pytest.StashKey[dict[Hashable, dict[Shape, bool]]]()
 
 
 @pytest.hookimpl(trylast=True)
@@ -28,9 +30,12 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     provided = bool(metafunc._arg2fixturedefs.get("shape"))
     try:
         if wanted and not provided:
-            shapes = sorted(set(_shapes_of(marker, test)), key=lambda shape: size_order(shape) or ())
+            fixed, drawn = _shapes_of(marker, test)
+            shapes = sorted(fixed | drawn, key=lambda shape: size_order(shape) or ())
             metafunc.parametrize("shape", shapes, ids=list(map(shape_id, shapes)))
             metafunc.config.stash.setdefault(_MARKED, set()).add(_function_of(test))
+            by_function = metafunc.config.stash.setdefault(_DRAWN, {})
+            by_function[_function_of(test)] = {shape: shape in fixed for shape in drawn}
         # Elsewhere the marker is inherited, or is a suite's own.
         elif uses_hw(metafunc) and marker in test.own_markers:
             raise ValueError(
@@ -45,18 +50,19 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     pytest.fail(problem, pytrace=False)
 
 
-def _shapes_of(marker: pytest.Mark, test: pytest.Item) -> list[Shape]:
+def _shapes_of(marker: pytest.Mark, test: pytest.Item) -> tuple[set[Shape], set[Shape]]:
+    """Those that it lists, and those that its strategies draw."""
     count = marker.kwargs.get("n", DRAWN_BY_DEFAULT)
     if marker.kwargs.keys() - {"n"} or not isinstance(count, int) or count < 1:
         raise ValueError(
             f"got {marker.kwargs}; the only keyword is n, the number of shapes to draw (1 or more)"
         )
-    values = []
+    fixed, drawn = [], []
     for argument in marker.args:
         if hasattr(argument, "example"):
             from pytest_hwparity.inputs.draws import draw_ahead
 
-            values += draw_ahead(argument, count * settings(test.config).budget, seed_of(test))
+            drawn += draw_ahead(argument, count * settings(test.config).budget, seed_of(test))
         elif isinstance(argument, int):
             raise ValueError(
                 f"write each shape as a tuple: ({argument},) for one dimension, (32, 96) for two"
@@ -64,10 +70,18 @@ def _shapes_of(marker: pytest.Mark, test: pytest.Item) -> list[Shape]:
         elif isinstance(argument, tuple | list) and argument and isinstance(argument[0], tuple | list):
             raise ValueError("pass each shape as an argument of its own: shapes(*shapes)")
         else:
-            values.append(argument)
-    if not values:
+            fixed.append(argument)
+    if not fixed and not drawn:
         raise ValueError("it has no shapes; give at least one, such as shapes((32, 96))")
-    return [as_shape(value) for value in values]
+    return set(map(as_shape, fixed)), set(map(as_shape, drawn))
+
+
+def drawn_case(item: pytest.Item) -> dict[str, Any] | None:
+    """What a report says of a case whose shape a strategy drew."""
+    drawn = item.config.stash.get(_DRAWN, {}).get(_function_of(item))
+    if not drawn or (shape := parameters(item).get("shape")) not in drawn:
+        return None
+    return {"shape": shape_id(shape), "also_fixed": drawn[shape]}
 
 
 def size_of(item: pytest.Item) -> tuple[int, Shape] | None:

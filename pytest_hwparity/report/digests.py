@@ -41,6 +41,8 @@ class Entry(NamedTuple):
     steps: float = 0.0
     size: int = 0
     checks: int = 1
+    #: The format and shape of the result or, once folded, a digest of them. Empty if they are not known.
+    form: str = ""
 
     @property
     def label(self) -> Label:
@@ -102,11 +104,11 @@ class Digests:
             deterministic = not self._varies
         given = None if inputs is None else tree_digest(inputs)
         wanted = {} if expected is None else named_leaves(expected)
-        for name, got in named_leaves(actual).items():
-            want = wanted.get(name)
+        for name, leaf in named_leaves(actual).items():
+            got, want = to_numpy(leaf), wanted.get(name)
             sides = tensor_digest(got), _digest_of() if want is None else tensor_digest(want)
-            entry = Entry(
-                stage, against, name, given, *sides, passed, deterministic, size=math.prod(got.shape)
+            entry = Entry(stage, against, name, given, *sides, passed, deterministic)._replace(
+                size=math.prod(got.shape), form=f"{format_of(got.dtype).name} {list(got.shape)}"
             )
             pair = comparison.outputs.get(name) if comparison else None
             if pair is None and want is not None and got.shape == want.shape:
@@ -159,6 +161,7 @@ def fold(entries: Iterable[Entry], groups: dict[str, Entry]) -> dict[str, Entry]
             inputs=inputs,
             actual=_digest_of(key, entry.actual),
             expected=expected,
+            form=entry.form and _digest_of(key, entry.form),
         )
         groups[name] = _merged(groups[name], part) if name in groups else part
     return groups
@@ -169,6 +172,7 @@ def _merged(group: Entry, part: Entry) -> Entry:
         inputs=group.inputs and part.inputs and _sum(group.inputs, part.inputs),
         actual=_sum(group.actual, part.actual),
         expected=_sum(group.expected, part.expected),
+        form=group.form and part.form and _sum(group.form, part.form),
         max_abs=max(group.max_abs, part.max_abs),
         steps=max(group.steps, part.steps),
         size=min(group.size, part.size),

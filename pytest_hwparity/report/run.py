@@ -44,6 +44,7 @@ class Phase:
     evidence: dict[str, Any] | None
     digests: dict[str, Any] | None = None
     environment: dict[str, Any] | None = None
+    drawn: dict[str, Any] | None = None
 
 
 class Run:
@@ -77,6 +78,7 @@ class Run:
         test.update(phase.record or {})
         test.update(phase.environment or {})
         test["digests"] = phase.digests or test["digests"]
+        test["drawn"] = phase.drawn or test.get("drawn")
         test["fault"] = phase.fault or test["fault"]
         test["checks"] = phase.checks or test["checks"]
         if phase.outcome == "failed":
@@ -141,7 +143,7 @@ class Run:
             },
             "outcomes": dict(Counter(test["outcome"] for test in ours)),
             "other_tests": dict(Counter(test["outcome"] for test in others)),
-            "others": [{key: test[key] for key in ("id", "outcome", "fault")} for test in others],
+            "others": [{key: test[key] for key in ("id", "outcome", "fault", "drawn")} for test in others],
             "collection_errors": self._errors,
             "devices": [devices[key] for key in sorted(devices)],
             "tests": ours,

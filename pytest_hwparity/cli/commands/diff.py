@@ -10,7 +10,9 @@ from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", type=Path, metavar="OLD", help="a folder of --hw-report, or its report.json")
+    parser.add_argument(
+        "old", type=Path, metavar="OLD", help="a folder of --hw-report, or its report.json or index.html"
+    )
     parser.add_argument("new", type=Path, metavar="NEW", help="the same, of a later run")
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from pytest_hwparity.files.versions import FORMAT_VERSION
-from pytest_hwparity.report.drift.checks import Change, check_changes, stages_lost
-from pytest_hwparity.report.drift.pairing import pair_tests
+from pytest_hwparity.report.drift.checks import MISSING, Change, check_changes, stages_lost
+from pytest_hwparity.report.drift.pairing import drawn_in_place_of, pair_tests
 from pytest_hwparity.report.drift.reading import Report, Result
 
 #: Each list of findings, with its title. Any but a fix is drift.
@@ -30,8 +30,12 @@ Finding = tuple[str, str]
 def diff(old: Report, new: Report) -> dict[str, Any]:
     """Raises ValueError if the two cannot be compared at all."""
     digests, same_seed = old.has_digests and new.has_digests, old.seed == new.seed
-    paired = pair_tests(*(report.tests + (report.others if digests else []) for report in (old, new)))
-    _require_common_ground(old, new, {was for was, _ in paired.pairs})
+    before, after = (report.tests + (report.others if digests else []) for report in (old, new))
+    paired = pair_tests(before, after)
+    instead = {} if same_seed else drawn_in_place_of(before, after)
+    gone = [was for was in paired.gone if was.ran]
+    redrawn = {was for was in gone if any(not _lost_its_device(was, now) for now in instead.get(was, ()))}
+    _require_common_ground(old, new, redrawn | {was for was, _ in paired.pairs})
     found: dict[str, list[dict[str, Any]]] = {section: [] for section in SECTIONS}
     counts = dict.fromkeys(COUNTS, 0)
     changed: dict[object, dict[str, str | None]] = {}
@@ -51,9 +55,11 @@ def diff(old: Report, new: Report) -> dict[str, Any]:
         for change in checks:
             if change.section in counts:
                 counts[change.section] += change.checks
-    for was in paired.gone:
-        if was.ran:
-            add("no_longer_ran", "not in the new report", was)
+    copies = Counter(was.id for was in before)
+    kept = Counter(was.id for was in {was for was, _ in paired.pairs})
+    for was in gone:
+        if was not in redrawn:
+            add("no_longer_ran", _absence(was, copies[was.id], kept[was.id]), was)
     for now in paired.added:
         if now.outcome == "failed":
             add("new_failures", f"not in the old report, and {_state(now)}", now)
@@ -76,7 +82,7 @@ def diff(old: Report, new: Report) -> dict[str, Any]:
             - len(both),
         },
         "checks": counts,
-        "notes": list(_notes(old, new, [was for was, _ in both])),
+        "notes": list(_notes(old, new, [was for was, _ in both], len(redrawn))),
     }
 
 
@@ -90,6 +96,16 @@ def _require_common_ground(old: Report, new: Report, in_both: set[Result]) -> No
     empty = new if ran else old
     why = "" if empty.finished else f": its run {_ending(empty)}"
     raise ValueError(f"{empty.path} has no test that ran on a device or compared anything{why}")
+
+
+def _absence(was: Result, copies: int, kept: int) -> str:
+    if not kept:
+        return "not in the new report"
+    host = f" on {was.host}" if was.host else ""
+    return (
+        f"a worker's copy{host} is missing: the old run had {copies:,}, as with --dist each, "
+        f"and the new has {kept:,}"
+    )
 
 
 def _about(report: Report) -> dict[str, Any]:
@@ -132,6 +148,8 @@ def _line(text: str, number: int) -> str:
 def _state(test: Result) -> str:
     stage = next((f" at stage {stage}" for stage, status in test.stages.items() if status == "failed"), "")
     reason = _line(test.reason, 0)
+    if test.fault:
+        reason = reason.removeprefix(f"{test.fault}: ")
     return f"{test.fault or test.outcome}{stage}" + (f": {reason}" if reason else "")
 
 
@@ -200,6 +218,8 @@ def _summed_up(changes: list[Change]) -> Iterator[Finding]:
         among = "" if count == 1 else f" in {count:,} checks"
         if worst.folded:
             among = f" in {len(group):,} of the groups of its checks"
+        elif what == MISSING and count > 1:
+            what, among = f"{count:,} checks are missing", ""
         yield section, f"{what}{among}{': ' if len(group) == 1 else ', such as '}{worst.example}"
 
 
@@ -221,12 +241,14 @@ def _version_changes(was: Result, now: Result, digests: bool) -> list[dict[str, 
     return [{"name": name, "old": before.get(name), "new": after.get(name)} for name in changed]
 
 
-def _notes(old: Report, new: Report, ran_in_both: list[Result]) -> Iterator[str]:
+def _notes(old: Report, new: Report, ran_in_both: list[Result], redrawn: int) -> Iterator[str]:
     if old.seed != new.seed:
         yield (
             f"the seeds differ ({old.seed} and {new.seed}), so checks with drawn inputs are compared by "
             f"outcome alone; to compare their bits, run again with --hw-seed {old.seed}"
         )
+    if redrawn:
+        yield f"the new seed drew other shapes in place of {redrawn:,} of the old cases"
     for path in dict.fromkeys(report.path for report in (old, new) if not report.has_digests):
         yield (
             f"{path} has no digests, since an earlier release wrote it: bits and inputs cannot be compared, "

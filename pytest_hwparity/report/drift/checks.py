@@ -15,6 +15,8 @@ from pytest_hwparity.stages import STAGES
 
 #: How many times larger an error that varies anyway must be to count. The worst of a few values varies most.
 WORSE, WORSE_IF_SMALL, SMALL = 8, 100, 32
+MISSING = "a check is missing"
+_OTHER_FORM = "the format or shape of the result changed"
 
 
 class Change(NamedTuple):
@@ -42,7 +44,7 @@ def check_changes(old: Result, new: Result, *, same_seed: bool, digests: bool) -
     # Rows count the checks whatever their inputs, and name them even if the entries are folded.
     stopped = stages_lost(old, new)
     lost = [
-        Change("no_longer_ran", "no longer made", _where(label), count, count)
+        Change("no_longer_ran", MISSING, _where(label), count, count)
         for label, count in _fewer(old, new, same_draws).items()
         if label[0] not in stopped
     ]
@@ -128,6 +130,9 @@ def _by_digests(old: Result, new: Result, same_draws: bool, trusted: bool) -> It
             yield other_inputs(was, "both sides changed, with no inputs on record")
         elif same_actual and same_expected:
             yield Change("same", checks=was.checks)
+        elif was.form and now.form and was.form != now.form:
+            forms = "" if folded else f", {was.form} -> {now.form}"
+            yield Change("moved", _OTHER_FORM, errors + forms, was.checks)
         elif was.repeatable and now.repeatable:
             what = "the result" if same_expected else "the reference" if same_actual else "both sides"
             yield Change("moved", f"the bits of {what} moved", errors, was.checks, growth)
@@ -143,7 +148,7 @@ def _by_digests(old: Result, new: Result, same_draws: bool, trusted: bool) -> It
         if folded or not same_draws:
             yield other_inputs(was, "other inputs from the same seed")
         else:
-            yield Change("no_longer_ran", "no longer made", where(was))
+            yield Change("no_longer_ran", MISSING, where(was))
 
 
 def _by_figures(old: Result, new: Result, same_draws: bool) -> Iterator[Change]:
@@ -161,7 +166,9 @@ def _by_figures(old: Result, new: Result, same_draws: bool) -> Iterator[Change]:
         shown = zip(("mismatches", "max_abs", "rms"), was.figures, now.figures, strict=True)
         moved = [f"{name} {_from_to(*two)}" for name, *two in shown if not math.isclose(*two, rel_tol=1e-6)]
         example = ", ".join([_where(was.label), *moved])
-        if varies or not was.passed:
+        if was.form != now.form:
+            change = Change("moved", _OTHER_FORM, f"{example}, {was.form} -> {now.form}")
+        elif varies or not was.passed:
             worse = _clearly_worse(was.steps, now.steps, now.size)
             change = Change("moved", "the error is clearly worse", example) if worse else Change("no_worse")
         else:

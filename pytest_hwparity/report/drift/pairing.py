@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
@@ -36,12 +37,7 @@ class Paired(Generic[T]):
 
 def pair_tests(old: Sequence[Result], new: Sequence[Result]) -> Paired[Result]:
     """A matrix puts the device in the id, xdist deals cards anew, and --dist each repeats an id."""
-    moved = _moved_files(*({_file(test.id) for test in tests} for tests in (old, new)))
-
-    def place(name: str) -> str:
-        file = _file(name)
-        return moved.get(file, file) + name.removeprefix(file)
-
+    place = _placer(old, new)
     paired = Paired(
         sorted(old, key=lambda test: not test.ran),
         sorted(new, key=lambda test: not test.ran),
@@ -56,6 +52,36 @@ def pair_tests(old: Sequence[Result], new: Sequence[Result]) -> Paired[Result]:
     paired.pairs += [(earlier[now.id], now) for now in paired.added if now.ran and now.id in earlier]
     paired.added = [now for now in paired.added if now.id not in earlier]
     return paired
+
+
+def drawn_in_place_of(old: Sequence[Result], new: Sequence[Result]) -> dict[Result, list[Result]]:
+    """For each old case that only a draw gave, the drawn cases that ran and differ in their shape alone."""
+    place = _placer(old, new)
+
+    def keys(test: Result) -> tuple[Hashable, Hashable]:
+        last_shape = rf"(.*[\[-]){re.escape(test.drawn_shape or '')}(?=[\]-])"
+        test_id, name = (re.sub(last_shape, r"\1", place(text), count=1) for text in (test.id, test.name))
+        return test_id, (name, test.device)
+
+    # One case stands for all those of its device.
+    ran: dict[Hashable, dict[Hashable, Result]] = defaultdict(dict)
+    for now in new:
+        if now.drawn_shape and now.ran:
+            for key in keys(now):
+                ran[key][now.device, now.kind, now.description] = now
+    drawn = [was for was in old if was.drawn_shape and not was.also_fixed]
+    return {was: [now for key in keys(was) for now in ran[key].values()] for was in drawn}
+
+
+def _placer(old: Sequence[Result], new: Sequence[Result]) -> Callable[[str], str]:
+    """Gives an id as the new report spells it."""
+    moved = _moved_files(*({_file(test.id) for test in tests} for tests in (old, new)))
+
+    def place(name: str) -> str:
+        file = _file(name)
+        return moved.get(file, file) + name.removeprefix(file)
+
+    return place
 
 
 def _file(test_id: str) -> str:

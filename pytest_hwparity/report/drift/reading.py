@@ -11,7 +11,7 @@ from typing import Any
 
 from pytest_hwparity.numerics.formats import FORMATS
 from pytest_hwparity.report.digests import DIGITS, Entry, Label, in_steps
-from pytest_hwparity.report.folder import REPORT, read_report_file
+from pytest_hwparity.report.folder import PAGE, REPORT, read_report_file
 
 _NONE = type(None)
 _TYPES = {
@@ -35,6 +35,8 @@ class Row:
     figures: tuple[float, float, float] | None = None
     steps: float = 0.0
     size: int = 0
+    #: The format of the result, with its shape if the row is of one check.
+    form: str = ""
 
 
 @dataclass(eq=False)
@@ -59,6 +61,9 @@ class Result:
     entries: list[Entry] = field(default_factory=list)
     folded: bool = False
     examples: str | None = None
+    #: The shape as the id spells it, if a strategy drew it, and whether the marker also lists it.
+    drawn_shape: str | None = None
+    also_fixed: bool = False
 
     @property
     def ran(self) -> bool:
@@ -85,8 +90,10 @@ class Report:
 
 
 def load(path: Path) -> Report:
-    """From a report's folder, or its report.json. Raises ValueError if it is not whole."""
+    """From a report's folder, its report.json or its page. Raises ValueError if it is not whole."""
     file = path / REPORT if path.is_dir() else path
+    if file.name == PAGE and file.is_file():
+        file = file.with_name(REPORT)
     if not file.is_file():
         raise ValueError(f"there is no report at {file}; name a folder that pytest --hw-report wrote")
     report = _Object(read_report_file(file), f"{file} is damaged: ")
@@ -114,6 +121,8 @@ def load(path: Path) -> Report:
 
 def _outcome(test: _Object, name: str, **details: Any) -> Result:
     names = test.get("id", str), test.get(name, str)
+    if "drawn" in test.data and (drawn := test.optional("drawn")):
+        details |= {"drawn_shape": drawn.get("shape", str), "also_fixed": drawn.get("also_fixed", bool)}
     return Result(*names, test.get("outcome", str), test.get("fault", str, _NONE), **details)
 
 
@@ -136,7 +145,8 @@ def _test(test: _Object, libraries: dict[str, str] | None) -> Result:
     result.host, result.libraries = test.get("host", str, _NONE), test.mapping("libraries", str)
     if digests := test.optional("digests"):
         result.folded, result.examples = digests.get("folded", bool), digests.get("examples", str, _NONE)
-        result.entries = [_entry(entry) for entry in digests.objects("entries")]
+        forms = {row.label: row.form for row in result.rows if row.count == 1}
+        result.entries = [_entry(entry, forms) for entry in digests.objects("entries")]
     return result
 
 
@@ -152,10 +162,11 @@ def _row(row: _Object) -> Row:
     figures = metrics.number("mismatches"), metrics.number("max_abs"), metrics.number("rms")
     # A format that only a later ml_dtypes has is measured in units of 1.
     steps = in_steps(figures[1], metrics.number("peak"), name) if name in FORMATS else figures[1]
-    return Row(*head, figures, steps, metrics.count("size"))
+    form = f"{name} {metrics.get('shape', list)}" if row.count("count") == 1 else name
+    return Row(*head, figures, steps, metrics.count("size"), form)
 
 
-def _entry(entry: _Object) -> Entry:
+def _entry(entry: _Object, forms_of_rows: dict[Label, str]) -> Entry:
     return Entry(
         *_label(entry),
         inputs=None if entry.get("inputs", str, _NONE) is None else entry.digest("inputs"),
@@ -167,6 +178,7 @@ def _entry(entry: _Object) -> Entry:
         steps=entry.number("steps"),
         size=entry.count("size"),
         checks=entry.count("checks"),
+        form=entry.get("form", str) if "form" in entry.data else forms_of_rows.get(_label(entry), ""),
     )
 
 

@@ -162,3 +162,27 @@ def test_one_moved_check_among_many_shows_beside_one_with_other_inputs(lab, monk
         "inputs_changed": ["test_moved"],
     }
     assert ("group" in result["found"]["moved"]["test_moved"]) == (most_listed < 512)
+
+
+@pytest.mark.parametrize("kept", ["listed", "folded", "rows alone"])
+def test_another_format_or_shape_has_moved_though_the_kernel_varies(lab, monkeypatch, kept):
+    monkeypatch.setattr(digests, "MOST_LISTED", 0 if kept == "folded" else 512)
+    lab.both("""
+        def check(hw, kernel, reference=double):
+            hw.check(kernel, inputs=one, reference=reference, accept=close, deterministic=False)
+
+        def test_format(hw): check(hw, lambda x: (x * 2).astype("f2" if NEW else "f4"))
+
+        def test_shape(hw):
+            kernel = lambda x: (x * 2)[None] if NEW else x * 2
+            check(hw, kernel, kernel)
+
+        def test_same(hw): check(hw, double)
+    """)
+    if kept == "rows alone":
+        lab.edit("old", lambda report: report.pop("others"))
+    result = lab.diff()
+    moved = result["found"].pop("moved")
+    assert (result["code"], result["found"], list(moved)) == (1, {}, ["test_format", "test_shape"])
+    assert all(detail.startswith("the format or shape of the result changed") for detail in moved.values())
+    assert kept == "folded" or "-> float16 [" in moved["test_format"]

@@ -66,8 +66,8 @@ def test_failures_fixes_and_what_no_longer_ran_whatever_the_seed(lab):
                 "test_skipped": "passed -> skipped: not \x1b[2Jtoday",
                 "test_removed": "not in the new report",
                 "test_untraced": "capture, replay-1, replay-2 not run: the test passes trace=False",
-                "test_fewer": "no longer made in 2 checks, such as eager-1 against the reference",
-                "test_hollow": "no longer made: against expected",
+                "test_fewer": "2 checks are missing, such as eager-1 against the reference",
+                "test_hollow": "a check is missing: against expected",
             },
             "fixes": {"test_fixed": "failed -> passed"},
         }
@@ -92,7 +92,8 @@ def test_a_serial_run_against_supervised_children_of_an_xdist_worker(lab):
     lab.run("new", "-n1", "--hw-isolate=hw")
     result = lab.diff()
     assert result["found"].pop("new_failures") == {"test_crash[1]": "passed -> CRASH at stage eager-1"}
-    assert result["found"].pop("no_longer_ran")["test_crash[2]"].startswith("passed -> BLOCKED")
+    blocked = result["found"].pop("no_longer_ran")["test_crash[2]"]
+    assert blocked.startswith("passed -> BLOCKED") and blocked.count("BLOCKED") == 1
     assert (result["found"], result["changed"], result["checks"]["same"]) == ({}, [], 1)
     same, crashed, _ = json.loads((lab.suite.path / "new/report.json").read_text())["tests"]
     assert same["host"] == crashed["host"] == platform.node()
@@ -203,3 +204,61 @@ def test_each_worker_of_dist_each_counts_and_is_compared(lab):
     lab.run("new", "--dist=each", "--tx=2*popen").stdout.re_match_lines([r"cpu:0 +hardware +5 +0 +1 "])
     found = lab.diff()["found"]
     assert (list(found), sorted(found["moved"])) == (["moved"], ["test_b[gw0]", "test_b[gw1]"])
+    lost = lab.diff("new", "old")["found"]["no_longer_ran"]
+    assert sorted(lost) == ["test_b[gw0]", "test_b[gw1]"]
+    assert lost["test_b[gw0]"].endswith("missing: the old run had 2, as with --dist each, and the new has 1")
+
+
+def test_a_shape_that_another_seed_did_not_draw_is_no_loss(lab):
+    lab.write(f"""
+        from hypothesis import strategies as st
+
+        drawn = pytest.mark.shapes(st.just((7, 9) if NEW else (7, 8)), n=1)
+
+        @drawn
+        def test_redrawn(hw, shape): {RIGHT}
+
+        @drawn
+        def test_plain(shape): pass
+
+        @pytest.mark.shapes((2,), st.just((2,) if NEW else (3,)), n=1)
+        def test_draws_a_fixed_shape(hw, shape): {RIGHT}
+
+        @pytest.mark.shapes(*[(2,), (3,)][NEW:], st.just((4,) if NEW else (2,)), n=1)
+        def test_fixed(hw, shape): {RIGHT}
+
+        @drawn
+        @pytest.mark.parametrize("mode", ["a", "b"][NEW:])
+        def test_modes(hw, shape, mode): {RIGHT}
+
+        @drawn
+        @pytest.mark.skipif(NEW, reason="later")
+        def test_skipped(hw, shape): {RIGHT}
+
+        @drawn
+        def test_fails(hw, shape): assert not NEW
+    """)
+    lab.run("old")
+    lab.run("new", "--hw-seed=5")
+    result = lab.diff()
+    assert {section: sorted(tests) for section, tests in result["found"].items()} == {
+        "new_failures": ["test_fails[7x9]"],
+        "no_longer_ran": ["test_fixed[2]", "test_modes[a-7x8]", "test_skipped[7x8]"],
+    }
+    assert "other shapes in place of 5 of the old cases" in result["text"]
+    lab.edit("new", lambda report: report.update(seed=0))
+    assert "test_redrawn[7x8]" in lab.diff()["found"]["no_longer_ran"]
+
+
+def test_drawn_shapes_alone_are_followed_on_each_device(lab):
+    lab.write(f"""
+        from hypothesis import strategies as st
+
+        @pytest.mark.toy
+        @pytest.mark.shapes(st.just((2 + NEW,)), n=1)
+        def test_a(hw, shape): {TRACED})
+    """)
+    lab.run("old", "--hw-device=toy:0", "--hw-device=toy:1")
+    lab.run("new", "--hw-device=toy:1", "--hw-seed=5")
+    assert [lost["device"] for lost in lab.diff()["no_longer_ran"]] == ["toy:0"]
+    assert lab.diff("new", "old")["code"] == 0

@@ -33,9 +33,15 @@ def test_a_released_report_opens_and_a_new_one_has_all_its_keys(lab):
     assert hashlib.sha256((RELEASED / "report.json").read_bytes()).hexdigest() == listed["sha256"]
     shutil.copytree(RELEASED, "new")
     run_the_fixtures_suite(lab, "new")
+    (lab.suite.path / "new/index.html").write_text("<!doctype html>")
     assert set(places(read_report(RELEASED))) < set(places(read_report(lab.suite.path / "new")))
 
-    for sides in ((RELEASED, "new"), ("new", RELEASED), (RELEASED, RELEASED / "report.json")):
+    for sides in (
+        (RELEASED, "new"),
+        ("new", RELEASED),
+        (RELEASED, RELEASED),
+        (RELEASED / "report.json", "new/index.html"),
+    ):
         result = lab.diff(*sides)
         assert (result["code"], result["tests"]["ran_in_both"]) == (0, 3)
         assert result["checks"] == {"same": 0, "no_worse": 5, "not_compared": 0}
