@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from pytest_hwparity.cli.output import print_lines, say, show
+from pytest_hwparity.cli.output import print_lines, say, show, write
 from pytest_hwparity.families.knp.settings import SETTINGS
 
 
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
             if not arguments.json:
                 print_lines(_lines(row))
             for warning in row["warnings"]:
-                print(f"hwparity knp: warning: {warning}", file=sys.stderr)
+                write(sys.stderr, f"hwparity knp: warning: {warning}\n")
             if row["status"] != "match":
                 break
     passed, not_run = rows[-1]["status"] == "match", job.counts[len(rows) :]
