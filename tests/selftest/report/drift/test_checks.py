@@ -28,7 +28,7 @@ UNCHANGED = """
     def test_given(hw, n):
         hw.check(double, inputs=lambda rng: (rng.random(n),), reference=double)
 
-    @settings(max_examples=5, database=None)
+    @settings(max_examples=5, database=None, derandomize=False)  # Hypothesis turns it on in CI
     @given(st.floats(1, 2))
     def test_given_without_hw(x):
         close(1 + x / 1000, 1.0)
