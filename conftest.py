@@ -28,3 +28,7 @@ def pytest_ignore_collect(collection_path, config):
     if all(name in FAMILIES for name in leading) and collection_path.name not in leading:
         return True
     return None
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow(reason): left out of `make test`, and run by `make test-slow`")
