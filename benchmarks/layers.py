@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_hwparity.families.openvino.blame.steps import Steps
+from pytest_hwparity.blame.steps import Steps
 from pytest_hwparity.families.openvino.device import target_named
 from pytest_hwparity.families.openvino.feeds import feeds_for, suited
 from pytest_hwparity.families.openvino.layers import LayerOptions, blame_layers

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_hwparity.families.openvino.blame.interface import Port
-from pytest_hwparity.families.openvino.blame.steps import Steps, halving
+from pytest_hwparity.blame.interface import Port
+from pytest_hwparity.blame.steps import Steps, halving
 from pytest_hwparity.families.openvino.device import target_named
 from pytest_hwparity.families.openvino.feeds import Shapes, as_cpu_dump_check, feeds_for
 from pytest_hwparity.families.openvino.graph import Graph, GraphOnDevice, names_of

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pytest_hwparity.families.openvino.blame.interface import LayerGraph, Port
-from pytest_hwparity.families.openvino.blame.steps import Steps
+from pytest_hwparity.blame.interface import LayerGraph, Port
+from pytest_hwparity.blame.steps import Steps
 from pytest_hwparity.families.openvino.model import ELEMENT_TYPES, Target, model_file, new_tensor
 from pytest_hwparity.families.openvino.readers import layer_name
 from pytest_hwparity.families.openvino.runtime import ov

@@ -16,13 +16,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pytest_hwparity.blame.interface import Port, Probe
+from pytest_hwparity.blame.judging import ErrorLimits, OutputCheck, relative_error
+from pytest_hwparity.blame.measuring import Layer
+from pytest_hwparity.blame.report import assert_passed, write_layers_page
+from pytest_hwparity.blame.search import blame
+from pytest_hwparity.blame.steps import Steps
 from pytest_hwparity.device import UnknownDevice
-from pytest_hwparity.families.openvino.blame.interface import Port, Probe
-from pytest_hwparity.families.openvino.blame.judging import ErrorLimits, OutputCheck, relative_error
-from pytest_hwparity.families.openvino.blame.measuring import Layer
-from pytest_hwparity.families.openvino.blame.report import assert_passed, write_layers_page
-from pytest_hwparity.families.openvino.blame.search import blame
-from pytest_hwparity.families.openvino.blame.steps import Steps
 from pytest_hwparity.families.openvino.feeds import Shapes
 from pytest_hwparity.families.openvino.graph import Graph, GraphOnDevice, format_at
 from pytest_hwparity.families.openvino.ieb import write_ieb

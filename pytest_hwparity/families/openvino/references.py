@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from pytest_hwparity.families.openvino.blame.interface import Port, Reference
+from pytest_hwparity.blame.interface import Port, Reference
 from pytest_hwparity.families.openvino.feeds import Shapes, as_cpu_dump_check, feeds_for, suited
 from pytest_hwparity.families.openvino.graph import Graph, GraphOnDevice, format_at, name_of, names_of
 from pytest_hwparity.families.openvino.readers import (

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+from pytest_hwparity.blame.steps import Steps
 from pytest_hwparity.cli.output import say
 from pytest_hwparity.device import DeviceUnavailable, UnknownDevice
-from pytest_hwparity.families.openvino.blame.steps import Steps
 from pytest_hwparity.families.openvino.device import split_name
 from pytest_hwparity.families.openvino.runtime import explain_or_raise, fault_in
 from pytest_hwparity.families.probes import DiscoveryLost, ProbedFamilies, health_check, one_line

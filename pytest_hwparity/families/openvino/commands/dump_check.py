@@ -44,7 +44,7 @@ def _dump(arguments: argparse.Namespace, folder: Path) -> int:
     if arguments.model is None:
         raise ValueError(f"give -m MODEL to dump into {folder}, or a second dump to compare it with")
     require_openvino()
-    from pytest_hwparity.families.openvino.blame.report import left_out_lines, ran_on
+    from pytest_hwparity.blame.report import left_out_lines, ran_on
     from pytest_hwparity.families.openvino.commands._isolation import on_devices
     from pytest_hwparity.families.openvino.dumping import dump_model
     from pytest_hwparity.families.openvino.readers import ieb_paths

@@ -16,7 +16,7 @@ from pytest_hwparity.cli.output import make_way_for_page, show
 from pytest_hwparity.families.openvino.commands import add_run_options, require_openvino, shapes_of
 
 if TYPE_CHECKING:
-    from pytest_hwparity.families.openvino.blame.steps import Steps
+    from pytest_hwparity.blame.steps import Steps
     from pytest_hwparity.families.openvino.layers import LayerOptions
 
 
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_openvino()
-    from pytest_hwparity.families.openvino.blame.report import layer_lines, write_layers_page
+    from pytest_hwparity.blame.report import layer_lines, write_layers_page
     from pytest_hwparity.families.openvino.commands._isolation import on_devices
     from pytest_hwparity.families.openvino.layers import LayerOptions
 
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _blame(options: LayerOptions, device: str, steps: Steps) -> dict[str, Any]:
-    from pytest_hwparity.families.openvino.blame.judging import has_signal, is_float
+    from pytest_hwparity.blame.judging import has_signal, is_float
     from pytest_hwparity.families.openvino.device import target_named
     from pytest_hwparity.families.openvino.layers import blame_layers
     from pytest_hwparity.families.openvino.runtime import ov

@@ -9,7 +9,7 @@ from tests.selftest.families.openvino.graphs import ops, ov, perceptron, saved
 
 @pytest.fixture
 def dump(tmp_path):
-    from pytest_hwparity.families.openvino.blame.steps import Steps
+    from pytest_hwparity.blame.steps import Steps
     from pytest_hwparity.families.openvino.dumping import dump_model
 
     def dump(model, ports="OUT", inputs=None, memory=1024, given_up=""):

@@ -44,7 +44,7 @@ def test_a_lost_device_gets_a_new_process(failing):
 
 
 def test_a_layer_that_is_refused_is_listed(failing):
-    from pytest_hwparity.families.openvino.blame.steps import Steps
+    from pytest_hwparity.blame.steps import Steps
     from pytest_hwparity.families.openvino.runtime import explain_or_raise
 
     report = failing("tanh0", crashing.refuse)(Steps(explain_or_raise))
@@ -53,7 +53,7 @@ def test_a_layer_that_is_refused_is_listed(failing):
 
 
 def test_a_crash_of_the_untapped_model_is_a_mismatch(failing):
-    from pytest_hwparity.families.openvino.blame.report import layer_lines
+    from pytest_hwparity.blame.report import layer_lines
 
     report = isolated(failing("tanh1", crashing.crash))
     assert (report["passed"], report["fault"]) == (False, "crash")

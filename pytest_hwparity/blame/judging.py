@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from pytest_hwparity.blame.interface import Probe
 from pytest_hwparity.device import DeviceUnavailable
-from pytest_hwparity.families.openvino.blame.interface import Probe
 from pytest_hwparity.numerics.comparison import TensorComparison, json_number
 from pytest_hwparity.numerics.criteria import Close, CloseToPeak, PerOutput, Rule
 from pytest_hwparity.report.finding import finding

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_hwparity.families.openvino.blame.judging import OutputCheck
+from pytest_hwparity.blame.judging import OutputCheck
 from pytest_hwparity.numerics.comparison import Comparison
 from pytest_hwparity.numerics.errors import ParityError, WeakCheckWarning
 from pytest_hwparity.numerics.listeners import announce_result
@@ -129,7 +129,7 @@ def _details(layer: dict[str, Any]) -> Iterator[str]:
 def write_layers_page(path: Path, report: dict[str, Any]) -> None:
     write_page(
         path,
-        "openvino/layers.html",
+        "layers.html",
         report=report,
         plot=_plot(report["layers"]),
         ran_on=ran_on,

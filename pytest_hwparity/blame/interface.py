@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from pytest_hwparity.families.openvino.blame.steps import Steps
+from pytest_hwparity.blame.steps import Steps
 from pytest_hwparity.tensors.formats import Array
 
 #: A tensor: its operation's place in topological order, and which of that operation's outputs it is.
@@ -24,21 +24,27 @@ class LayerGraph(ABC):
     kinds: list[str]
     output_names: list[str]
     #: Whether it stores weights in float16.
-    narrow_weights: bool
-    #: The layers that cannot be tapped, and why.
-    untappable: dict[Port, str]
-    #: The layers that hold graphs of their own.
-    nested: list[Port]
+    narrow_weights = False
+    #: Whether the runtime may merge layers, so that tapping them changes what it computes.
+    fuses = True
 
     def __init__(
         self,
         sources: list[list[Port]],
         inputs: list[Port],
         outputs: list[Port],
-        shape_readers: Collection[int],
+        shape_readers: Collection[int] = (),
     ) -> None:
         """`sources` has each operation's operands. The `shape_readers` use only the shapes of theirs."""
         self.sources, self.inputs, self.outputs = sources, inputs, outputs
+        #: The layers that cannot be tapped, and why.
+        self.untappable: dict[Port, str] = {}
+        #: The layers that hold graphs of their own.
+        self.nested: list[Port] = []
+        #: The operations that round to whole steps. At a tie, either neighbour is right.
+        self.quantisers: set[int] = set()
+        #: The error that a layer's format explains, where neither its type nor the model's precision says.
+        self.explained: dict[Port, float] = {}
         #: The operations that depend on the inputs, and those that depend on more than the inputs' shapes.
         self.live = {index for index, _ in inputs}
         self.from_values = set(self.live)
@@ -53,6 +59,10 @@ class LayerGraph(ABC):
     @abstractmethod
     def sizes(self, feeds: Sequence[Array]) -> Mapping[Port, int]:
         """About how many bytes each layer gives, on these inputs."""
+
+    def tensor_names(self, port: Port) -> Collection[str]:
+        """What another framework may have saved this layer's value as."""
+        return [] if port[1] else [self.names[port[0]]]
 
     def describe(self, port: Port) -> dict[str, Any]:
         return {"name": self.names[port[0]], "type": self.kinds[port[0]], "index": port[0], "port": port[1]}

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from pytest_hwparity.families.openvino.blame.interface import Port, Probe
-from pytest_hwparity.families.openvino.blame.judging import RUNNING, ErrorLimits, OutputCheck
-from pytest_hwparity.families.openvino.blame.measuring import Layer, LayerErrors, first_wrong, smallest_group
-from pytest_hwparity.families.openvino.blame.report import summary_of
-from pytest_hwparity.families.openvino.blame.steps import StepFailed
+from pytest_hwparity.blame.interface import LayerGraph, Port, Probe, Reference, Tested
+from pytest_hwparity.blame.judging import RUNNING, ErrorLimits, OutputCheck
+from pytest_hwparity.blame.measuring import Layer, LayerErrors, first_wrong, smallest_group
+from pytest_hwparity.blame.options import Options
+from pytest_hwparity.blame.report import assert_passed, summary_of, write_layers_page
+from pytest_hwparity.blame.steps import StepFailed, Steps
 from pytest_hwparity.files.versions import FORMAT_VERSION
 from pytest_hwparity.numerics.comparison import json_number
+from pytest_hwparity.report.page import require_extra
+from pytest_hwparity.tensors.formats import Array
 
 #: Gets a layer, the tensors from which it shows the fault, and the report. Gives the report's "saved".
 Save = Callable[[Layer, set[Port], dict[str, Any]], dict[str, Any]]
@@ -31,6 +35,22 @@ class _Blame:
     #: The tensors from which the first of them shows the fault.
     edge: set[Port] | None = None
     prefix_error: float | None = None
+
+
+def assert_layers(
+    graph: LayerGraph, tested: Tested, reference: Reference, feeds: Sequence[Array], options: Options
+) -> dict[str, Any]:
+    """The report of a match. A mismatch is raised."""
+    __tracebackhide__ = True
+    if options.html:
+        require_extra("html", "jinja2")
+    probe = Probe(graph, tested, reference, list(feeds), Steps(), draw=bool(options.html))
+    limits = ErrorLimits(options.tolerance, options.rtol, options.atol)
+    report, check = blame(probe, limits, options.memory, None)
+    if options.html:
+        write_layers_page(Path(options.html), report)
+    assert check
+    return assert_passed(report, check)
 
 
 def blame(
@@ -129,7 +149,7 @@ def _by_prefixes(
     masked = (
         found.fault == "rounding" and measured.batches > 1 and max(wrong.values(), default=0) > _GROWN_NOISE
     )
-    if not wrong or (found.ports and not hidden and not masked):
+    if not wrong or not probe.graph.fuses or (found.ports and not hidden and not masked):
         return found
     output = max(hidden or wrong, key=wrong.__getitem__)
 

@@ -11,15 +11,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_hwparity.families.openvino.blame.interface import Port, Probe
-from pytest_hwparity.families.openvino.blame.judging import (
+from pytest_hwparity.blame.interface import Port, Probe
+from pytest_hwparity.blame.judging import (
     MOST_EXPLAINED,
     ErrorLimits,
     explain,
     misfit,
     relative_error,
 )
-from pytest_hwparity.families.openvino.blame.steps import halving
+from pytest_hwparity.blame.steps import halving
 from pytest_hwparity.numerics.comparison import TensorComparison
 from pytest_hwparity.tensors.formats import Array
 
