@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from pytest_hwparity.tensors.blocks import element_at, hex_bits
 from pytest_hwparity.tensors.convert import tensor_type_of, to_numpy
 from pytest_hwparity.tensors.formats import Array, Format
 from pytest_hwparity.tensors.trees import named_leaves, structure_problems
+
+if TYPE_CHECKING:
+    from pytest_hwparity.numerics.criteria import ElementRule, Rule
 
 # Keeps pytest from printing the arguments, which may be device tensors.
 __tracebackhide__ = True
@@ -219,6 +222,8 @@ class TensorVerdict:
     worst_at: int | None = None  # the row-major offset of the worst of them
     weakness: str | None = None  # why a pass proves little
     peak: float | None = None  # what a PSNR was relative to
+    #: Which elements `beyond` counts: a row-major mask, or the rule that finds them again.
+    offenders: Array | ElementRule | None = field(default=None, compare=False, repr=False)
 
 
 class TensorComparison:
@@ -227,6 +232,9 @@ class TensorComparison:
     Figures are computed on first use, from the caller's own buffers: see `freeze`. The error sizes cover
     the places where both sides are finite, and `non_finite` counts the mismatches elsewhere.
     """
+
+    #: The rule that judged it, if one did.
+    rule: Rule | None = None
 
     def __init__(self, actual: Any, expected: Any, peak: float | None = None) -> None:
         kind = tensor_type_of(actual)
@@ -411,8 +419,12 @@ class TensorComparison:
             lines.append(f"{'also fits' if rank else 'likely cause'}: {cause.id} - {cause.evidence}")
         return lines
 
+    def values_at(self, index: tuple[int, ...]) -> tuple[str, str]:
+        """What one element holds and should hold, each with its bits."""
+        return _value(self.actual, index, self.formats[0]), _value(self.expected, index, self.formats[1])
+
     def _element(self, index: tuple[int, ...]) -> str:
-        got, want = _value(self.actual, index, self.formats[0]), _value(self.expected, index, self.formats[1])
+        got, want = self.values_at(index)
         return f"at {index}: got {got}, expected {want}"
 
     def _figures(self) -> str:

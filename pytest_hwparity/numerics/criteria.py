@@ -82,7 +82,7 @@ class _ByRule(Criterion):
         comparison.exact = self.exact
         with np.errstate(all="ignore"):
             for name, pair in comparison.outputs.items():
-                rule = self.rule_for(name)
+                rule = pair.rule = self.rule_for(name)
                 pair.verdict = rule.judge(pair)
                 if pair.verdict.passed and (weakness := rule.weakness(pair)):
                     pair.verdict = replace(pair.verdict, weakness=weakness)
@@ -174,9 +174,11 @@ class ElementRule(Rule):
         unmatched = pair.errors.unmatched
         if worst_at is not None:
             reason = self.reason(pair, worst_at, worst)
-            return TensorVerdict(False, limit, (reason,), count + unmatched.count, worst_at)
+            return TensorVerdict(False, limit, (reason,), count + unmatched.count, worst_at, offenders=self)
         if unmatched.count:
-            return TensorVerdict(False, limit, (f"limit: {limit}",), unmatched.count, unmatched.first)
+            return TensorVerdict(
+                False, limit, (f"limit: {limit}",), unmatched.count, unmatched.first, offenders=self
+            )
         return TensorVerdict(True, limit)
 
 
