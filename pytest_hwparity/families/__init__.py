@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 # These markers always mean a family, so that a test marked `rocm` can never fall back to `cpu`.
-_RESERVED = ("cpu", "torch", "tenstorrent", "rocm", "knp", "openvino", "jax")
+_RESERVED = ("cpu", "torch", "tenstorrent", "rocm", "knp", "openvino", "jax", "onnxruntime")
 
 
 class Families:

@@ -1,0 +1,1 @@
+"""ONNX Runtime: whole models, on a chosen execution provider."""
