@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import dropwhile
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 from pytest_hwparity.numerics.listeners import Listener, current_listener
 
 if TYPE_CHECKING:
+    from pytest_hwparity.checks.attempt import Attempt
     from pytest_hwparity.numerics.comparison import Comparison
     from pytest_hwparity.numerics.errors import ParityError
 
@@ -67,6 +69,13 @@ class Observer(Listener):
     def finished(self, stage: str, status: Status, reason: str = "") -> None:
         """`reason` says why a stage was not run. For a failure, call this while handling its exception."""
 
+    def calling(self, attempt: Attempt) -> AbstractContextManager[object]:
+        """Surrounds each call of the kernel, and the wait for its outputs."""
+        return nullcontext()
+
+    def failed_on(self, attempt: Attempt) -> None:
+        """Comes before `finished` if the failure is the kernel's, while handling its exception."""
+
     def judged(self, judgement: Judgement) -> None:
         """Called for each comparison of outputs, passed or failed."""
 
@@ -91,12 +100,14 @@ class Failure(TypedDict):
     message: str  # empty where pytest's own text says it all
     stage: str | None
     case: str
+    example: str  # Hypothesis's
     axis: str | None
     against: str | None
     rerun: str
     # The evidence, which only --hw-report gathers.
     outputs: list[dict[str, Any]]
     files: dict[str, str]  # by role: a safetensors file in base64 or, once it is saved, its path
+    reproducer: str  # the path of repro.py, once it is saved. Until then it and its tensors are in `files`
     sections: dict[str, Any]  # by the name of a family's template: the data that it draws
     notes: list[str]
 
@@ -108,6 +119,7 @@ class Record(TypedDict):
     device: str
     kind: str  # hardware, simulator, stand-in, absent or unknown
     headline: str  # the device in one line, with its versions and any remote host
+    description: str  # what the device calls itself
     versions: dict[str, str]
     remote: str  # a remote worker's host, as --tx spells it
     unavailable: str  # why the device could not run the test
@@ -121,6 +133,7 @@ class Record(TypedDict):
     coverage: dict[str, AxisCoverage]
     goldens: dict[str, Literal["written", "compared"]]  # by path
     captured: dict[str, list[str]]  # by folder that a file was read from: lines that describe it
+    audit: dict[str, Any]  # by call site: what --hw-adopt found of the test's own assertions
 
     fault: str | None  # HANG, CRASH, BLOCKED or QUARANTINED
     restart: bool  # the device is sound, but this process can no longer use it
@@ -144,6 +157,7 @@ def new_record() -> Record:
         device="no hw fixture",
         kind="unknown",
         headline="tests without the hw fixture, which do not say what they ran on",
+        description="",
         versions={},
         remote="",
         unavailable="",
@@ -156,6 +170,7 @@ def new_record() -> Record:
         coverage={},
         goldens={},
         captured={},
+        audit={},
         fault=None,
         restart=False,
         failure=None,
@@ -169,17 +184,21 @@ def new_record() -> Record:
     )
 
 
-def new_failure(phase: str, rerun: str, stage: str | None = None, case: str = "") -> Failure:
+def new_failure(
+    phase: str, rerun: str, stage: str | None = None, case: str = "", example: str = ""
+) -> Failure:
     return Failure(
         phase=phase,
         message="",
         stage=stage,
         case=case,
+        example=example,
         axis=None,
         against=None,
         rerun=rerun,
         outputs=[],
         files={},
+        reproducer="",
         sections={},
         notes=[],
     )

@@ -5,11 +5,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from pytest_hwparity.checks.attempt import Attempt, Invocation, Step
 from pytest_hwparity.checks.buffers import Buffers
 from pytest_hwparity.checks.cases import Case, Cases, Check, identical
 from pytest_hwparity.checks.judging import Judge, same_bits
@@ -36,6 +38,9 @@ class _Run:
         self.device, self.check, self.judge, self.buffers = device, check, judge, buffers
         self.cases = Cases(device, check, seed, self.buffers)
         self.trace: Trace | None = None
+        self.attempt = Attempt(device, check, judge.launches, self.cases.answered)
+        #: Stays set if the kernel raises, as against the reference or the test's other code.
+        self.in_kernel = False
 
     @cached_property
     def kernel(self) -> Callable[..., Any]:
@@ -43,14 +48,16 @@ class _Run:
 
     def first_call(self, stage: str) -> None:
         case = self.cases.draw(0)
+        self.attempt.steps.append(step := Step("first", [case]))
         self.first_inputs = self.buffers.upload(case.tensors)
         self.first_outputs, self.result = self._call(stage, case, self.first_inputs)
-        self.first = self.cases.answered(case)
+        self.first = step.cases[0] = self.cases.answered(case)
         self._accept(stage, self.result, self.first)
 
     def second_call(self, stage: str) -> None:
         """The same values in new buffers, once the old ones hold poison."""
         case = self.first
+        self.attempt.steps.append(Step("again", [case]))
         inputs = self.buffers.upload(case.tensors)
         self.buffers.poison_outputs(self.first_outputs, self.result, self.result)
         self.buffers.poison_inputs(self.first_inputs, case.tensors)
@@ -67,6 +74,7 @@ class _Run:
         else:
             self._accept(stage, again, case, hint)
         if self.check.refill and (other := self.cases.for_refill(case)):
+            self.attempt.steps.append(Step("refill", [other]))
             _, result = self._call(stage, other, self.buffers.write(inputs, other.tensors))
             hint = "other values in the last call's buffers: look for something cached by address or by shape"
             self._accept(stage, result, other, hint)
@@ -83,7 +91,10 @@ class _Run:
             calls = map_leaves(lambda _: next(remaining), self.traced_inputs)
             return [self.first.call(self.kernel, inputs) for inputs in calls]
 
-        self.trace = self.device.capture(record, list(named_leaves(self.traced_inputs).values()))
+        # With the first replay, which is what shows a faulty recording.
+        self.attempt.steps += [Step("capture", recorded), Step("replay", self.replays[0])]
+        with self._calling():
+            self.trace = self.device.capture(record, list(named_leaves(self.traced_inputs).values()))
         if self.trace.empty:
             hint = "the kernel did no work, or used another stream. To opt out, pass trace=False"
             raise self.judge.failure(stage, "the recording is empty", hint)
@@ -91,6 +102,8 @@ class _Run:
     def replay(self, stage: str) -> None:
         assert self.trace
         trace, cases = self.trace, self.replays.pop(0)
+        if self.attempt.steps[-1].cases is not cases:
+            self.attempt.steps.append(Step("replay", cases))
         # Outputs first: an output may be an input.
         for outputs, case in zip(trace.outputs, cases, strict=True):
             left_over = self.buffers.download(outputs)
@@ -101,8 +114,9 @@ class _Run:
             trace.bind(list(named_leaves(calls).values()))
         before = list(map(self._read_only, calls))
 
-        trace.replay()
-        results = list(map(self.buffers.download, trace.outputs))
+        with self._calling():
+            trace.replay()
+            results = list(map(self.buffers.download, trace.outputs))
         for number, (result, case) in enumerate(zip(results, cases, strict=True), 1):
 
             def hint(number: int = number, case: Case = case) -> str:
@@ -132,12 +146,22 @@ class _Run:
     def _call(self, stage: str, case: Case, inputs: Mapping[str, Any]) -> tuple[Any, Any]:
         """The outputs of an eager call, on the device and on the host."""
         before = self._read_only(inputs)
-        outputs = case.call(self.kernel, inputs)
-        downloaded = self.buffers.download(outputs)
+        kernel = self.kernel
+        with self._calling():
+            outputs = case.call(kernel, inputs)
+            downloaded = self.buffers.download(outputs)
         self._require_unchanged(stage, inputs, before)
         return outputs, downloaded
 
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        self.in_kernel = True
+        with self.judge.observer.calling(self.attempt):
+            yield
+        self.in_kernel = False
+
     def _accept(self, stage: str, actual: Any, case: Case, hint: str | Callable[[], str] = "") -> None:
+        self.attempt.actual = actual
         for against, (expected, criterion) in case.answers.items():
             self.judge.outputs(
                 stage, criterion, actual, expected, against=against, inputs=case.evidence, hint=hint
@@ -145,13 +169,7 @@ class _Run:
 
     def _read_only(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """What the device holds in each input that the kernel must leave alone."""
-        inplace = self.check.inplace
-        if isinstance(inplace, bool):
-            writable = set(inputs) if inplace else set()
-        else:
-            writable = {str(name) for name in ([inplace] if isinstance(inplace, str | int) else inplace)}
-        if unknown := writable - inputs.keys():
-            raise ValueError(f"`inplace` names {sorted(unknown)}; choose from the inputs, {list(inputs)}")
+        writable = self.attempt.writable()
         return {name: self.device.download(leaf) for name, leaf in inputs.items() if name not in writable}
 
     def _require_unchanged(self, stage: str, inputs: Mapping[str, Any], before: dict[str, Any]) -> None:
@@ -185,11 +203,12 @@ def run_check(
     stages: Sequence[Stage] = HANG_PROTOCOL,
     no_trace: str = "",
     buffers: Buffers | None = None,
+    invocation: Invocation | None = None,
 ) -> Any:
     """Return the first call's outputs, on the host. `no_trace` is a reason to leave out the trace."""
     judge = replace(judge, deterministic=check.deterministic)
     run = _Run(device, check, seed, judge, buffers or Buffers(device, check.upload))
-    observer = judge.observer
+    observer, run.attempt.given_invocation = judge.observer, invocation
     has_trace = type(device).capture is not Device.capture
     no_trace = no_trace or (device.no_trace_reason if has_trace else "the device has no trace")
     try:
@@ -205,7 +224,9 @@ def run_check(
                     no_trace = str(reason)
                 except DeviceUnavailable:
                     raise
-                except Exception:
+                except Exception as error:
+                    if run.in_kernel or isinstance(error, ParityError):
+                        observer.failed_on(run.attempt)
                     observer.finished(stage.name, "failed")
                     raise
             if stage.needs_trace and no_trace:

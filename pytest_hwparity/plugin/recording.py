@@ -65,6 +65,8 @@ class Recorder(Observer):
         self.fault_in: Callable[[BaseException], FaultKind | None] | None = None
         #: Assertions count only in the test's body: a shared fixture's would go to whichever test is first.
         self.in_body = False
+        #: Under --hw-adopt, what stands for the error of another library's assertion until the next report.
+        self.diagnosis: ParityError | None = None
         self._item = item
         self._lock = threading.Lock()
         self._measurements: Measurements | None = None
@@ -93,6 +95,7 @@ class Recorder(Observer):
         self._item.ihook.pytest_hwparity_stage(item=self._item, stage=stage, running=False)
 
     def judged(self, judgement: Judgement) -> None:
+        self.record["compared"] = True
         self._add(judgement)
         if judgement.error:
             self.raised(judgement.error)
@@ -103,9 +106,13 @@ class Recorder(Observer):
             self.record["coverage"] = with_coverage(self.record["coverage"], coverage)
 
     def passed(self, comparison: Comparison) -> None:
+        self.adopted(comparison)
+        self.record["compared"] = True
+
+    def adopted(self, comparison: Comparison) -> None:
+        """It does not count as comparing, or --hw-adopt could change what --hw-require makes of a run."""
         if self.in_body:
             self._add(Judgement(None, "expected", None, None, None, comparison))
-        self.record["compared"] = True
 
     def computed(self, against: str, inputs: Any, actual: Any, expected: Any) -> None:
         if self.in_body:
@@ -134,7 +141,6 @@ class Recorder(Observer):
         return self._fault is not None and self._fault[0] != "RESTART"
 
     def _add(self, judgement: Judgement, has_verdict: bool = True) -> None:
-        self.record["compared"] = True
         if EVIDENCE_LIMIT in self._item.config.stash:
             from pytest_hwparity.report.measurements import Measurements
 
@@ -146,6 +152,8 @@ class Recorder(Observer):
     def conclude(self, report: pytest.TestReport, raised: BaseException | None) -> None:
         """Put the record so far on the report of a phase, which ended by raising `raised` if it is set."""
         error = parity_error(raised) if raised else None
+        self.record["compared"] |= bool(error)
+        error, self.diagnosis = error or self.diagnosis, None
         if error and not (self._measurements and self._measurements.knows(error)):
             # Without a comparison, the two sides could not even be paired.
             self._add(Judgement(error.stage, "expected", None, None, None, error.comparison, error))
@@ -161,7 +169,7 @@ class Recorder(Observer):
             self.record["figures"] = self._measurements.figures(error)
         record = self.record.copy()
         record.update({"fault": fault if lost else None, "restart": fault == "RESTART", "running": ""})
-        is_ours = record["family"] or record["compared"] or record["goldens"] or record["captured"]
+        is_ours = any(map(record.get, ("family", "compared", "goldens", "captured", "audit")))
         if not (is_ours or _writes_report(self._item.config)):
             return
         if self._measurements:
@@ -179,7 +187,7 @@ class Recorder(Observer):
     ) -> Failure:
         from pytest_hwparity.device import error_chain
 
-        failure = new_failure(report.when, _rerun(self._item))
+        failure = new_failure(report.when, _rerun(self._item), example=self.record["example"])
         culprit, stage, case = self._last_failed
         if culprit and (lost or any(link is culprit for link in (error, *error_chain(raised)))):
             failure.update({"stage": stage, "case": case})
@@ -214,7 +222,9 @@ def attach_record(
         stage = record["running"] if report.when == "call" else ""
         if stage:
             record["stages"] = with_stage(record["stages"], stage, "failed")
-        record["failure"] = new_failure(report.when, _rerun(item), stage or None, record["case"])
+        record["failure"] = new_failure(
+            report.when, _rerun(item), stage or None, record["case"], record["example"]
+        )
     if last_known or fault or record["family"] or _writes_report(item.config):
         _put_on(report, item, record)
 
@@ -323,7 +333,7 @@ def describe_device(record: Record, item: pytest.Item) -> None:
         record.update({"device": str(placement), "kind": "absent", "headline": str(placement)})
     else:
         record.update({"device": info.id, "kind": info.kind, "headline": str(info)})
-        record["versions"] = dict(info.versions)
+        record.update({"description": info.description, "versions": dict(info.versions)})
     if record["remote"]:
         record["headline"] += f", on {record['remote']}"
 

@@ -28,7 +28,7 @@ REPORT, PAGE, TENSORS = "report.json", "index.html", "tensors"
 MOST_HEATMAP_BYTES = 32 << 20
 _ROLES = ("actual", "expected", "inputs")
 #: The parts of a record that serve only the run itself.
-_NOT_STORED = ("running", "case", "example", "restart", "failure", "figures", "marked", "remote")
+_NOT_STORED = ("running", "case", "example", "restart", "failure", "figures", "marked", "remote", "audit")
 _KEYS_OF_OTHERS = ("id", "outcome", "fault", "drawn", "failures")
 
 
@@ -126,7 +126,8 @@ class ReportFolder:
         tests, others = [], []
         for result in results:
             record, test = result.record, _stored(result)
-            if record["family"] or record["compared"] or (record["marked"] and result.failures):
+            has_checks = record["compared"] or record["checks"]
+            if record["family"] or has_checks or (record["marked"] and result.failures):
                 tests.append(test)
             else:
                 others.append({key: test[key] for key in _KEYS_OF_OTHERS})
