@@ -7,16 +7,19 @@ these names, and only `device` is required:
 - `operators`: its operators, for `hwparity ops`
 - `tensor_type`: how to read the vendor's tensors
 - `framework`, `shadows`: how `verify` builds its tensors, and how limits follow its operators
+- `adopted`: the vendor's own assertions, for --hw-adopt
+- `script`: how a reproducer builds and reads its tensors
 - `plugin`: options and hooks for pytest
 - `commands`: a package with one module for each subcommand of `hwparity`
 - `readers`: readers of tensor files
 - `templates`: a folder of pages, and of sections of pages
 
-The package itself may define `WATCHER_ENVIRONMENT`: the variables that --hw-watcher sets for every test.
+The package itself may define `WATCHER_ENVIRONMENT`: the variables that --hw-watcher sets for every test,
+and `LIBRARIES`: the distributions whose versions a report records.
 
 An entry point that names a class, as in `acme:AcmeDevice`, adds that device and nothing else.
 
-Every part but `device`, `operators` and `shadows` is imported on machines that lack the vendor's
+Every part but `device`, `operators`, `script` and `shadows` is imported on machines that lack the vendor's
 library, and so is the package itself. Those modules must not import it until they are used.
 """
 
@@ -110,14 +113,19 @@ def parts(name: str) -> list[ModuleType]:
     return [part for part in found if part]
 
 
+def declared(name: str) -> list[Any]:
+    """The attribute of this name, from each family's package that has one."""
+    found = []
+    for family in installed().values():
+        with family.loading(name):
+            if family.folder and hasattr(package := import_module(family.entry.module), name):
+                found.append(getattr(package, name))
+    return found
+
+
 def watcher_environment() -> dict[str, str]:
     """What --hw-watcher sets for every test, whichever family it uses or none."""
-    variables: dict[str, str] = {}
-    for family in installed().values():
-        with family.loading("WATCHER_ENVIRONMENT"):
-            if family.folder:
-                variables.update(getattr(import_module(family.entry.module), "WATCHER_ENVIRONMENT", {}))
-    return variables
+    return {name: value for variables in declared("WATCHER_ENVIRONMENT") for name, value in variables.items()}
 
 
 def lazy_names(package: str, names_by_module: Mapping[str, str]) -> Callable[[str], Any]:
