@@ -24,7 +24,7 @@ from pytest_hwparity.checks.verify.domains import (
 from pytest_hwparity.checks.verify.layouts import GUARD, Guards, Layout, layout_of, other_layouts
 from pytest_hwparity.inputs.rounds import ROUNDS
 
-OPPOSED, FAR_ROWS = "opposed", "far-rows"
+OPPOSED, FAR_ROWS, OTHER_FORMATS = "opposed", "far-rows", "other-formats"
 #: Right arithmetic overflows on some rounds, and "normal" adds nothing to the example's own kind of values.
 VALUE_ROUNDS = [*(name for name, kind in ROUNDS.items() if not kind.exact_only), OPPOSED]
 #: The rounds whose faults need a row of many tiles.
@@ -198,6 +198,8 @@ class Plan:
                 yield Planned(
                     "values", replace(self.start, sizes=sizes).having(*self._round(name, self._varied))
                 )
+        if OTHER_FORMATS in self.left_out:
+            return
         for name in self._example.floats(self._example.tensors)[:_MOST_TENSORS] if len(floats) > 1 else ():
             own = domains[name].format.name
             narrow = "float16" if self._example.framework is NUMPY else "bfloat16"

@@ -16,7 +16,15 @@ from pytest_hwparity.checks.engine import EAGER, HANG_PROTOCOL, ONE_CALL, Stage
 from pytest_hwparity.checks.frameworks import NoGradients
 from pytest_hwparity.checks.judging import Judge
 from pytest_hwparity.checks.sweep import names_left_out
-from pytest_hwparity.checks.verify.axes import AXES, BACKWARD, FAR_ROWS, VALUE_ROUNDS, Plan, Planned
+from pytest_hwparity.checks.verify.axes import (
+    AXES,
+    BACKWARD,
+    FAR_ROWS,
+    OTHER_FORMATS,
+    VALUE_ROUNDS,
+    Plan,
+    Planned,
+)
 from pytest_hwparity.checks.verify.calls import Call, Calls
 from pytest_hwparity.checks.verify.dimensions import AllowedSizes, Sizes
 from pytest_hwparity.checks.verify.example import Example
@@ -66,6 +74,10 @@ class Effort:
     no_trace: str = ""
 
 
+def parts_left_out(without: str | Collection[str]) -> set[str]:
+    return names_left_out(without, dict.fromkeys([*AXES, FAR_ROWS, OTHER_FORMATS, *ROUNDS, *VALUE_ROUNDS]))
+
+
 def run_verify(
     device: Device,
     example: Example,
@@ -81,7 +93,7 @@ def run_verify(
     upload: Mapping[Any, Any] | None = None,
     **unknown: object,
 ) -> Verification:
-    left_out = names_left_out(without, dict.fromkeys([*AXES, FAR_ROWS, *ROUNDS, *VALUE_ROUNDS]))
+    left_out = parts_left_out(without)
     if unknown:
         name = min(unknown)
         advice = "see help(hw.verify)"

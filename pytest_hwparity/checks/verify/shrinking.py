@@ -68,7 +68,9 @@ class Failure:
         lines = [f"smallest failing call: {self.call}", *self.lines, *outcome.details, footer]
         body = textwrap.indent("\n".join(filter(None, lines)), "  ")
         message = f"{problem} {when} ({self.axis}), at stage {outcome.stage} on {where}\n{body}"
-        return ParityError(message, comparison, outcome.stage, self.axis)
+        error = ParityError(message, comparison, outcome.stage, self.axis)
+        error.sections["smallest.html"] = {"call": self.call, "notes": list(self.lines)}
+        return error
 
 
 def words_for(calls: Calls, call: Call, base: Sizes, most: int = 3) -> str:

@@ -1,0 +1,1 @@
+"""The subcommands that this family adds to `hwparity`."""
