@@ -73,6 +73,16 @@ class Judge(Criterion):
         remaining = iter(targets)
         return PerOutput(rules)(actual, map_leaves(lambda _: next(remaining), expected))
 
+    def takes(self, name: str, fmt: Format) -> bool:
+        """Whether the kernel may give that output in `fmt`."""
+        return not self._too_coarse(name, fmt)
+
+    def final_limits(self, name: str, fmt: Format) -> Limits:
+        """Those that a result must break before it fails."""
+        while self._batches:
+            self._run_more_trials()
+        return self._limits_of(name, fmt)
+
     def _verdict(self, name: str, result: Array) -> tuple[TensorVerdict, Array]:
         fmt = format_of(result.dtype)
         if reason := self._too_coarse(name, fmt):

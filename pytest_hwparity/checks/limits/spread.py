@@ -257,6 +257,23 @@ class Limits:
             reason = f"beyond rounding: {sizes}: {words}"
         return TensorVerdict(False, words, (reason,), int(beyond.sum()), worst), excused_special
 
+    def tabulated(self, fmt: Format) -> dict[str, Array]:
+        """All that `judge` knows. A reproducer applies it with `within_rounding` in its script.py."""
+        spread = self._spread
+        sample, exact = self._sample(spread.undefined), spread.values
+        excused = [self._excused(np.full_like(exact, x), fmt) for x in (1, 0, np.nan, np.inf, -np.inf)]
+        rounds = fmt.kind == "float" and not np.iscomplexobj(exact)
+        return {
+            "exact": spread.exact.reshape(-1),
+            "allowed": self.allowed,
+            "excused": np.packbits(excused, axis=0, bitorder="little")[0],
+            "sample": sample.of(np.arange(exact.size)),
+            "sigma": sample.sigma,
+            "slack": sample.slack,
+            "rounded": round_to(sample.exact, fmt).astype(np.float64) if rounds else sample.exact,
+            "most": np.array(sample._most() if sample.exact.size else _Figures()),
+        }
+
     def _excused(self, got: Array, fmt: Format) -> Array:
         """Where the result is right, or may be, though no distance can show it."""
         spread, exact = self._spread, self._spread.values

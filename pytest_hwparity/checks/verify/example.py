@@ -111,6 +111,17 @@ class Example:
             if name in self._frameworks
         }
 
+    def arguments(self, tensors: Named, scalars: Named) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The example's positional and keyword arguments, with these in place of its own."""
+        given = {**tensors, **scalars, **{place: tensors[name] for place, name in self._repeats.items()}}
+        leaves = (given.get(name, leaf) for name, leaf in self._leaves.items())
+        arguments = map_leaves(lambda _: next(leaves), self._arguments)
+        return tuple(arguments.pop(name) for name in self.positions), arguments
+
+    @property
+    def kernel_state(self) -> Mapping[str, str]:
+        return self._states[0]
+
     def call_reference(self, tensors: Named, scalars: Named) -> dict[str, Any]:
         return self._call(self.reference, self._states[1], tensors, scalars)
 
@@ -123,11 +134,8 @@ class Example:
         if state:
             own = {attribute: tensors[name] for attribute, name in state.items()}
             function = self._frameworks[next(iter(state.values()))].with_state(function, own)
-        given = {**tensors, **scalars, **{place: tensors[name] for place, name in self._repeats.items()}}
-        leaves = (given.get(name, leaf) for name, leaf in self._leaves.items())
-        arguments = map_leaves(lambda _: next(leaves), self._arguments)
-        positional = [arguments.pop(name) for name in self.positions]
-        outputs = named_leaves(function(*positional, **arguments))
+        positional, keywords = self.arguments(tensors, scalars)
+        outputs = named_leaves(function(*positional, **keywords))
         return {name: output for name, output in outputs.items() if output is not None}
 
     def _add(self, name: str, tensor: Any) -> None:

@@ -141,6 +141,9 @@ def _report(failure: Failure, judge: Judge) -> None:
     try:
         raise error from failure.cause
     except type(error):
+        if outcome.attempt:
+            outcome.attempt.may_decline = failure.axis not in (EXAMPLE, "gradients")
+            judge.observer.failed_on(outcome.attempt)
         judge.observer.finished(outcome.stage, "failed")
         raise
     finally:
@@ -308,7 +311,7 @@ class _Search:
         if plain and call.sizes == self._plan.base and outcome.work < _WORK_OF_THE_EXAMPLE:
             self._most_work = max(self._most_work, 4 * outcome.work)
         if outcome.status != "failed":  # its traceback would keep the call's tensors alive
-            outcome = replace(outcome, error=outcome.error if plain else None)
+            outcome = outcome if plain else replace(outcome, error=None, attempt=None)
         self._outcomes.setdefault(call, outcome)
         return outcome
 

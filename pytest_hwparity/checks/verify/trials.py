@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pytest_hwparity.checks.attempt import Attempt, Invocation, Slot
 from pytest_hwparity.checks.cases import Check, identical
 from pytest_hwparity.checks.engine import Stage, run_check
 from pytest_hwparity.checks.frameworks import Framework, Named, NoGradients, framework_of
@@ -72,6 +73,7 @@ class Outcome:
     stage: str = ""
     error: BaseException | None = None
     judgement: Judgement | None = None
+    attempt: Attempt | None = None
     details: Sequence[str] = ()
     launches: Launches = field(default_factory=Launches)
 
@@ -106,6 +108,13 @@ class _WithoutFailures(Observer):
     def __init__(self, observer: Observer) -> None:
         self._observer, self.stage = observer, ""
         self.failed: Judgement | None = None
+        self.attempt: Attempt | None = None
+
+    def calling(self, attempt: Attempt) -> AbstractContextManager[object]:
+        return self._observer.calling(attempt)
+
+    def failed_on(self, attempt: Attempt) -> None:
+        self.attempt = attempt
 
     def started(self, stage: str) -> None:
         self.stage = stage
@@ -241,7 +250,10 @@ class _Trial:
         stage, real = observer.stage, self._trials.observer
         outcome.stage, outcome.error, outcome.reason = stage, error, _summary(error)
         faults = set(filter(None, map(self._device.fault_in, error_chain(error))))
+        outcome.attempt = observer.attempt
         if faults - {"RESTART"}:
+            if observer.attempt:
+                real.failed_on(observer.attempt)
             real.finished(stage, "failed")
             raise error
         if isinstance(error, _Mismatch):
@@ -329,7 +341,8 @@ class _Trial:
         guards = {} if self._device.guards_memory else self._call.settings("guards")
         upstream = {UPSTREAM.format(name): array for name, array in self._upstream.items()}
         layouts = {name: self._upstream_layout(array.ndim) for name, array in upstream.items()}
-        buffers = LaidOutBuffers(self._device, options.upload, {**self._arguments.layouts, **layouts}, guards)
+        layouts |= self._arguments.layouts
+        buffers = LaidOutBuffers(self._device, options.upload, layouts, guards)
         expected = answered.expect(self._reference, None)[0]
 
         def kernel(**given: Any) -> Named:
@@ -359,7 +372,25 @@ class _Trial:
         )
         check.keep_integers = True
         judge = _InParts(observer, "", launches=self._launches)
-        run_check(self._device, check, 0, judge, stages=stages, no_trace=options.no_trace, buffers=buffers)
+        run = partial(run_check, stages=stages, no_trace=options.no_trace, buffers=buffers)
+        run(self._device, check, 0, judge, invocation=self._invocation(layouts, guards, answered._judge))
+
+    def _invocation(self, layouts: Named, guards: Named, criterion: Criterion) -> Invocation:
+        """What `_results` does with the kernel, as data for a reproducer."""
+        arrays, scalars, _, same, wanted = self._arguments
+        slots = {name: Slot(same.get(name, name)) for name in (*arrays, *same)}
+        return Invocation(
+            self._example.fn,
+            *self._example.arguments(slots, scalars),
+            state=self._example.kernel_state,
+            written={name: AFTER.format(name) for name in sorted(self._written)},
+            gradients={name: GRADIENT.format(name) for name in wanted},
+            upstream={name: UPSTREAM.format(name) for name in self._upstream} if self._backward else None,
+            layouts=layouts,
+            guards=guards,
+            compiled=self._trials.kernel_for(self._call) is not self._trials.kernel,
+            criterion=criterion,
+        )
 
     def _results(
         self,

@@ -14,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from pytest_hwparity.families.torch.generated.source import SMALLEST_SIZE, Size, Source
+from pytest_hwparity.families.torch.generated.source import Size, Source
 from pytest_hwparity.guard.memory import growing_by_at_most
 from pytest_hwparity.tensors.trees import named_leaves
 
@@ -23,8 +23,9 @@ Sizes = dict[Size, int]
 #: Budgets, in elements. A problem within FITS keeps its sizes, and a larger one is shrunk to SMALL.
 FITS, SMALL, MOST = 2**21, 2**16, 2**24
 _FLOPS_FOR_AN_ELEMENT = 256
-# For a problem that builds its inputs with numpy, which has no meta device.
-_MOST_BYTES = 1 << 30
+# For a problem that builds its inputs with numpy, which has no meta device: until it runs in so many
+# bytes, all its large numbers are halved.
+_MOST_BYTES, _LARGE = 1 << 30, 128
 # Kernels tile a batch least, and are likeliest to be written for the sizes of their weights.
 _SHRINK_A_BATCH, _SHRINK_A_WEIGHT = 64, 0.5
 _FEWEST_IN_A_GROUP = 4
@@ -118,9 +119,8 @@ class Shrinker:
         sizes = self.written
         if self._whole.cost <= FITS:
             return sizes
-        while self.cost(sizes) == math.inf and any(size >= SMALLEST_SIZE for size in sizes.values()):
-            largest = max(sizes.values())
-            sizes = self._halved(sizes, [size for size in sizes if sizes[size] == largest])
+        while self.cost(sizes) == math.inf and (large := [size for size in sizes if sizes[size] > _LARGE]):
+            sizes = self._halved(sizes, large)
         self._study(sizes)
         while self.cost(sizes) > budget:
             smaller = (self._halved(sizes, move) for move in self._moves(sizes))

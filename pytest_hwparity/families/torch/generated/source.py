@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 #: A smaller number is more often a stride, an axis or a kernel's width than a size worth shrinking.
-SMALLEST_SIZE = 9
+_SMALLEST_SIZE = 9
 _FUNCTIONS_WITH_SIZES = ("get_inputs", "get_init_inputs")
 
 
@@ -95,7 +95,7 @@ def _sizes_in(tree: ast.Module) -> Iterator[tuple[Size, ast.AST]]:
         for argument in (node.args if isinstance(node, ast.Call) else getattr(node, "elts", ()))
     )
     for node, name in (dict.fromkeys(in_calls, "") | named).items():
-        if (value := _whole_number(node)) >= SMALLEST_SIZE:
+        if (value := _whole_number(node)) >= _SMALLEST_SIZE:
             yield Size(name, value), node
 
 

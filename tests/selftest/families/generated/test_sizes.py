@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.selftest.families.torch.generated.files import save
+from tests.selftest.families.generated.files import save
 
 pytest.importorskip("torch")
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.selftest.families.torch.generated.files import HUGE, NORM, RIGHT, candidate, save
+from tests.selftest.families.generated.files import HUGE, NORM, RIGHT, candidate, save
 
 torch = pytest.importorskip("torch")
 
@@ -117,13 +117,13 @@ ROW_MAXIMUM = "return x - x[:, :{}].amax(1, keepdim=True)"
 def test_a_huge_problem_is_shrunk_and_each_size_is_tried_long(judge):
     verdict = judge(HUGE, candidate(ROW_MAXIMUM.format("columns"), "pass", "columns = 2097152"), without=QUICK)
     assert verdict.verdict == "passed", verdict.reason
-    assert verdict.sizes["columns"] == {"written": 2**21, "used": 128, "longest": 8192}
+    assert verdict.sizes["columns"] == {"written": 2**21, "used": 128, "longest": 4096}
 
 
 def test_a_candidate_that_is_right_only_when_shrunk_is_wrong(judge):
     verdict = judge(HUGE, candidate(ROW_MAXIMUM.format(1024), "pass"), without=QUICK)
     assert verdict.verdict == "wrong"
-    assert "it passes when shrunk, and fails with columns at 8192" in verdict.reason
+    assert "it passes when shrunk, and fails with columns at 4096" in verdict.reason
 
 
 def test_a_candidate_for_large_tiles_is_judged_nearer_to_the_problems_sizes(judge):

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_hwparity.cli import main
 from pytest_hwparity.families.torch.generated.pairs import find_pairs
-from tests.selftest.families.torch.generated.files import NORM, RIGHT, candidate, save
+from tests.selftest.families.generated.files import NORM, RIGHT, candidate, save
 
 pytest.importorskip("torch")
 
