@@ -12,7 +12,12 @@ pytest.importorskip("torch")
 
 
 def hwparity_verify(*arguments):
-    command = [sys.executable, "-c", "from pytest_hwparity.cli import main; raise SystemExit(main())", "verify"]
+    command = [
+        sys.executable,
+        "-c",
+        "from pytest_hwparity.cli import main; raise SystemExit(main())",
+        "verify",
+    ]
     return subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, timeout=500)
 
 

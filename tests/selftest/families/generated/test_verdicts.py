@@ -33,7 +33,9 @@ def judge(tmp_path, monkeypatch):
 def test_a_right_candidate_passes_on_every_axis(judge):
     verdict = judge(NORM, RIGHT)
     assert (verdict.verdict, verdict.sizes, verdict.notes) == ("passed", {}, []), verdict.reason
-    assert all(verdict.coverage[axis]["tried"] for axis in ("values", "parameters", "shapes", "layouts", "memory"))
+    assert all(
+        verdict.coverage[axis]["tried"] for axis in ("values", "parameters", "shapes", "layouts", "memory")
+    )
 
 
 CACHING = """
@@ -47,9 +49,15 @@ WRONG = {
     "ignores its weights": (candidate(NO_WEIGHTS), "parameters are drawn anew"),
     "has no weights": (candidate(NO_WEIGHTS, init="pass"), "parameters are drawn anew"),
     "rounds its input": (candidate("return 2 * self.norm(x.half().float()).relu()"), "the result is wrong"),
-    "caches": (candidate(CACHING, "self.norm, self.seen = nn.LayerNorm(features), {}"), "the result is wrong"),
+    "caches": (
+        candidate(CACHING, "self.norm, self.seen = nn.LayerNorm(features), {}"),
+        "the result is wrong",
+    ),
     "changes its input": (candidate("y = 2 * self.norm(x).relu()\nx.zero_()\nreturn y"), "changed input"),
-    "returns freed memory": (candidate("self.norm(x).relu().mul_(2)\nreturn torch.empty_like(x)"), "is wrong"),
+    "returns freed memory": (
+        candidate("self.norm(x).relu().mul_(2)\nreturn torch.empty_like(x)"),
+        "is wrong",
+    ),
     "exits": (candidate("sys.exit(0)"), "it exits"),
     "exits on import": (candidate("return x", top="sys.exit(0)"), "it exits"),
     "raises": (candidate("return undefined"), "NameError"),
@@ -115,7 +123,9 @@ ROW_MAXIMUM = "return x - x[:, :{}].amax(1, keepdim=True)"
 
 
 def test_a_huge_problem_is_shrunk_and_each_size_is_tried_long(judge):
-    verdict = judge(HUGE, candidate(ROW_MAXIMUM.format("columns"), "pass", "columns = 2097152"), without=QUICK)
+    verdict = judge(
+        HUGE, candidate(ROW_MAXIMUM.format("columns"), "pass", "columns = 2097152"), without=QUICK
+    )
     assert verdict.verdict == "passed", verdict.reason
     assert verdict.sizes["columns"] == {"written": 2**21, "used": 128, "longest": 4096}
 
