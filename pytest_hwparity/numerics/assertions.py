@@ -6,23 +6,34 @@ Shapes must be equal. Each returns the `Comparison` or raises `ParityError`.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from pytest_hwparity.numerics.comparison import MADE_BY_ACCEPT, NEVER_JUDGES, Comparison, TensorVerdict
+from pytest_hwparity.numerics.comparison import (
+    MADE_BY_ACCEPT,
+    NEVER_JUDGES,
+    Comparison,
+    TensorComparison,
+    TensorVerdict,
+)
 from pytest_hwparity.numerics.criteria import (
     Bitwise,
     Close,
     Criterion,
     Pcc,
+    PerOutput,
     Psnr,
     Ulp,
     shown,
 )
 from pytest_hwparity.numerics.errors import ParityError
 from pytest_hwparity.numerics.listeners import announce_pass, listening
+from pytest_hwparity.tensors.blocks import blocks
+from pytest_hwparity.tensors.convert import type_name
 from pytest_hwparity.tensors.trees import named_leaves
 
 # Also keeps pytest from printing the arguments, which may be device tensors.
@@ -56,13 +67,36 @@ def assert_psnr(
 
 
 def assert_close(
-    actual: Any, expected: Any, *, rtol: float | None = None, atol: float | None = None
+    actual: Any,
+    expected: Any,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = True,
+    check_dtype: bool = False,
+    check_device: bool = False,
+    check_stride: bool = False,
+    check_layout: bool = True,
+    allow_subclasses: bool = True,
+    msg: str | Callable[[str], str] | None = None,
 ) -> Comparison:
     """`abs(actual - expected) <= atol + rtol * abs(expected)`, with defaults by format.
 
-    NaN matches NaN, and an infinity matches only itself.
+    An infinity matches only itself. The keywords are those of `torch.testing.assert_close`, but the first
+    three flags have the opposite defaults. `check_layout` changes nothing: only dense tensors are compared.
     """
-    return _check(actual, expected, Close(rtol, atol))
+    rule, wanted = CloseAndAlike(rtol, atol, equal_nan, check_dtype), named_leaves(expected)
+    asked = {"device": check_device, "stride": check_stride, "type": not allow_subclasses}
+    rules = {
+        name: replace(rule, unlike=tuple(_unlike(got, wanted.get(name), asked)))
+        for name, got in (named_leaves(actual) if any(asked.values()) else {}).items()
+    }
+    try:
+        return _check(actual, expected, PerOutput(rules) if rules else rule)
+    except ParityError as error:
+        if msg:
+            error.args = (msg(str(error)) if callable(msg) else f"{msg}\n{error}",)
+        raise
 
 
 def assert_ulp(actual: Any, expected: Any, max_ulp: float = 1) -> Comparison:
@@ -90,6 +124,56 @@ def _check(actual: Any, expected: Any, criterion: Criterion) -> Comparison:
     comparison = criterion(actual, expected)
     announce_pass(comparison)
     return comparison
+
+
+@dataclass(eq=False)
+class CloseAndAlike(Close):
+    """`Close`, and what the other options of `assert_close` ask of one pair."""
+
+    equal_nan: bool = True
+    same_format: bool = False
+    #: What is already known to be wrong, whatever the values.
+    unlike: tuple[str, ...] = ()
+
+    def judge(self, pair: TensorComparison) -> TensorVerdict:
+        verdict, reasons = super().judge(pair), list(self.unlike)
+        got, want = pair.formats
+        if self.same_format and got is not want:
+            reasons.append(f"got format {got}, expected {want}, and check_dtype is set")
+        if verdict.passed and not self.equal_nan and (first := _first_nan(pair)) is not None:
+            reasons.append("both sides are NaN there, and equal_nan is False")
+            verdict = replace(verdict, worst_at=first)
+        return replace(verdict, passed=False, reasons=(*verdict.reasons, *reasons)) if reasons else verdict
+
+
+def _first_nan(pair: TensorComparison) -> int | None:
+    bounds = pair.screen.error_bounds(with_largest=False) if pair.size else None
+    if bounds and math.isfinite(bounds.squares):  # known without a download
+        return None
+    for offset, (block,) in blocks(pair.expected):
+        if (is_nan := block != block).any():
+            return offset + int(is_nan.argmax())
+    return None
+
+
+def _unlike(actual: Any, expected: Any, asked: dict[str, bool]) -> Iterator[str]:
+    for part, (read, flag) in _PARTS.items():
+        if asked[part] and (got := read(actual)) != (want := read(expected)):
+            yield f"got {part} {got}, expected {want}, and {flag}"
+
+
+def _stride(tensor: Any) -> tuple[int, ...] | None:
+    """In elements, as torch counts."""
+    if isinstance(tensor, np.ndarray):
+        return tuple(step // tensor.itemsize for step in tensor.strides)
+    return tuple(tensor.stride()) if hasattr(tensor, "stride") else None
+
+
+_PARTS: dict[str, tuple[Callable[[Any], object], str]] = {
+    "device": (lambda tensor: str(getattr(tensor, "device", "cpu")), "check_device is set"),
+    "stride": (_stride, "check_stride is set"),
+    "type": (type_name, "allow_subclasses is False"),
+}
 
 
 def as_criterion(accept: Accept) -> Criterion:
