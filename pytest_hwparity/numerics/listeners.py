@@ -17,6 +17,9 @@ class Listener:
     def passed(self, comparison: Comparison) -> None:
         """An assertion that was called directly has passed."""
 
+    def adopted(self, comparison: Comparison) -> None:
+        """Under --hw-adopt, another library's assertion has passed."""
+
     def computed(self, against: str, inputs: Any, actual: Any, expected: Any) -> None:
         """A check that judges in its own way had these host tensors."""
 
