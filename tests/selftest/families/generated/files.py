@@ -40,10 +40,15 @@ def get_init_inputs():
 
 
 def candidate(forward, init="self.norm = nn.LayerNorm(features)", top=""):
-    return (
-        f"{top}\nclass ModelNew(nn.Module):\n    def __init__(self, features=0):\n        super().__init__()\n"
-        f"{textwrap.indent(init, ' ' * 8)}\n\n    def forward(self, x):\n{textwrap.indent(forward, ' ' * 8)}\n"
-    )
+    return f"""{top}
+class ModelNew(nn.Module):
+    def __init__(self, features=0):
+        super().__init__()
+{textwrap.indent(init, " " * 8)}
+
+    def forward(self, x):
+{textwrap.indent(forward, " " * 8)}
+"""
 
 
 RIGHT = candidate("return 2 * self.norm(x).relu()")

@@ -91,7 +91,10 @@ made = nn.Linear(features, features)
 self.b, self.w = nn.Parameter(made.bias.view(1, -1)), nn.Parameter(made.weight.T.contiguous())
 """
 SWAPPED = "self.b, self.g = nn.Parameter(torch.zeros(features)), nn.Parameter(torch.ones(features))"
-PACKED = "made = nn.Linear(features, features)\nself.both = nn.Parameter(torch.cat([made.weight, made.bias[None]]))"
+PACKED = """
+made = nn.Linear(features, features)
+self.both = nn.Parameter(torch.cat([made.weight, made.bias[None]]))
+"""
 
 
 @pytest.mark.parametrize(
@@ -111,7 +114,7 @@ def test_weights_may_be_stored_in_another_form(judge, problem, init, forward, sh
 
 
 def test_a_candidate_cannot_lower_the_references_precision(judge):
-    seen = "assert not torch.backends.mkldnn.enabled or x.is_meta or not hasattr(sys, 'loaded')\n        return torch"
+    seen = "assert not (torch.backends.mkldnn.enabled and hasattr(sys, 'loaded'))\n        return torch"
     problem = NORM.replace("return torch", seen)
     try:
         assert judge(problem, "sys.loaded = True\n" + RIGHT, without=QUICK).verdict == "passed"
