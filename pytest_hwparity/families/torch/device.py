@@ -29,7 +29,7 @@ from pytest_hwparity.device import (
 )
 from pytest_hwparity.families.cpu import host_description
 from pytest_hwparity.families.staging import native_bytes
-from pytest_hwparity.families.torch.traces import FxTrace, GraphTrace
+from pytest_hwparity.families.torch.traces import GraphTrace, OperatorTrace
 from pytest_hwparity.families.torch.triton import following
 from pytest_hwparity.tensors.formats import Array, format_of
 
@@ -140,7 +140,7 @@ class TorchDevice(Device):
         if self._launches.simulator:
             raise NotTraceable("Triton's interpreter has no trace")
         if self.handle.type == "cpu":
-            return FxTrace(record, buffers)
+            return OperatorTrace(record, buffers)
         if self.no_trace_reason:
             raise NotTraceable(self.no_trace_reason)
         try:

@@ -1,25 +1,29 @@
-"""A trace on a GPU is a CUDA or HIP graph. On the CPU it is the graph of operators that `make_fx` records.
+"""A trace on a GPU is a CUDA or HIP graph. On the CPU it is the list of operators that torch dispatched.
 
-Both keep the operators and forget the Python around them. `make_fx` is also blind to work done through numpy
+Both keep the operators and forget the Python around them. The list is also blind to work done through numpy
 or a raw pointer. Such a function is not traceable on the CPU, which does not make it wrong.
+
+torch's `make_fx` records the same, but takes seconds to import and tens of milliseconds for each trace.
 """
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from pytest_hwparity.device import NotTraceable, Trace
 from pytest_hwparity.numerics.assertions import compare
 from pytest_hwparity.tensors.trees import map_leaves, named_leaves
 
 _WAYS_OUT = {"numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage"}
-_READS_A_VALUE = "_local_scalar_dense"
 _VIEWS = {"detach", "alias"}
 
 
@@ -52,62 +56,137 @@ class GraphTrace(Trace):
         self._graph.reset()
 
 
-class FxTrace(Trace):
+class OperatorTrace(Trace):
     def __init__(self, record: Callable[..., Any], buffers: Sequence[Any]) -> None:
-        exits = _Exits()
-
-        def flat_record(*tensors: Any) -> list[Any]:
-            with exits:
-                self.outputs = record(*tensors)
-            return list(named_leaves(self.outputs).values())
-
         originals = [buffer.clone() for buffer in buffers]
+        recorder, exits = _Recorder(buffers), _Exits()
         try:
-            self._module = make_fx(flat_record)(*buffers)
+            with _without_compiling(), recorder, exits:
+                self.outputs = record(*buffers)
         except Exception as error:
-            if _READS_A_VALUE not in str(error):
-                record(*originals)  # if it fails without make_fx too, the fault is the kernel's
-            raise NotTraceable(f"make_fx cannot record it: {_why(error)}") from error
-        self._buffers = buffers
-        nodes = list(self._module.graph.nodes)
-        self.empty = not any(node.op == "call_function" and _name(node) not in _VIEWS for node in nodes)
+            record(*originals)  # if it fails unrecorded too, the fault is the kernel's
+            why = str(error).strip().partition("\n")[0][:160]
+            raise NotTraceable(f"it cannot be recorded: {type(error).__name__}: {why}") from error
+        if recorder.refusal:
+            raise NotTraceable(f"it cannot be recorded: {recorder.refusal}")
+        outputs = list(named_leaves(self.outputs).values())
+        if not all(isinstance(output, torch.Tensor) for output in outputs):
+            raise NotTraceable("it cannot be recorded: an output is not a torch tensor")
 
-        if not all(isinstance(leaf, torch.Tensor) for leaf in named_leaves(self.outputs).values()):
-            raise NotTraceable("make_fx cannot record it: an output is not a torch tensor")
-        if self.empty and all(node.op != "get_attr" for node in nodes):
-            raise NotTraceable("make_fx has nothing to record: it returns its inputs")
-        if self._computes_outside_torch(nodes, exits.taken) or (exits.taken and not self._repeats(originals)):
-            raise NotTraceable("make_fx cannot record it: it computes outside torch's operators")
+        self._buffers, self._inputs, self._calls = buffers, recorder.inputs, recorder.calls
+        self._results = recorder.symbolic(outputs)
+        self._last_use = {value: call for call in self._calls for value in (*call.operands, *call.results)}
+        self._last_use.update(dict.fromkeys(_among(self._results, _Value)))
+        #: The tensors that are neither inputs nor results of an operator.
+        constants = _among([self._results, *(call.arguments for call in self._calls)], torch.Tensor)
+        self.empty = all(call.name in _VIEWS for call in self._calls)
 
-    def _computes_outside_torch(self, nodes: list[Any], left_torch: bool) -> bool:
+        if self.empty and not constants:
+            raise NotTraceable("there is nothing to record: it returns its inputs")
+        if any(type(constant) not in (torch.Tensor, torch.nn.Parameter) for constant in constants):
+            raise NotTraceable("it cannot be recorded: it uses a subclass of Tensor")  # made with no operator
+        if self._has_unwritten_memory() or (exits.taken and self._computed_outside(constants, originals)):
+            raise NotTraceable("it cannot be recorded: it computes outside torch's operators")
+
+    def _has_unwritten_memory(self) -> bool:
+        """Whether it uses an uninitialised tensor that no operator writes to, itself or through a view."""
+        used, written = set(_among(self._results, _Value)), set[_Value]()
+        for call in reversed(self._calls):
+            if call.name.startswith(("empty", "new_empty")) and used.intersection(call.results) - written:
+                return True
+            used.update(call.operands)
+            if call.operator._schema.is_mutable or (call.operator.is_view and written & set(call.results)):
+                written.update(call.operands)
+        return False
+
+    def _computed_outside(self, constants: list[Any], originals: list[Any]) -> bool:
         """Whether whole tensors reach the outputs unseen. A lone value that does so is baked in: a fault."""
-        allocations = [
-            node for node in nodes if _name(node).startswith(("empty", "new_empty")) and node.users
-        ]
-        if not all(map(_is_written, allocations)):
+        computed = set(self._inputs)
+        for call in self._calls:
+            reads_values = not (call.name.endswith("_like") or call.name.startswith("new_"))
+            if reads_values and computed.intersection(call.operands):
+                computed.update(call.results)
+        if any(constant.numel() > 1 for constant in constants) or not computed.issuperset(self._results):
             return True
-        if not left_torch:
-            return False
-        constants = [getattr(self._module, node.target) for node in nodes if node.op == "get_attr"]
-        if any(isinstance(constant, torch.Tensor) and constant.numel() > 1 for constant in constants):
-            return True
-        computed: set[Any] = set()
-        for node in nodes:
-            reads_values = not (_name(node).endswith("_like") or _name(node).startswith("new_"))
-            if node.op == "placeholder" or (reads_values and computed.intersection(node.all_input_nodes)):
-                computed.add(node)
-        return not computed.issuperset(nodes[-1].all_input_nodes)
+        # A write that was not seen makes the same inputs give another result.
+        return compare(self._run(originals), list(named_leaves(self.outputs).values())).mismatches > 0
 
-    def _repeats(self, originals: list[Any]) -> bool:
-        """Whether the graph gives the captured result on the captured inputs. It misses an unseen write."""
+    def _run(self, buffers: Sequence[Any]) -> Any:
+        tensors = dict(zip(self._inputs, buffers, strict=True))
+
+        def filled(arguments: Any) -> Any:
+            return map_leaves(lambda x: tensors[x] if isinstance(x, _Value) else x, arguments)
+
         with torch.no_grad():
-            again = self._module(*originals)
-        return compare(again, list(named_leaves(self.outputs).values())).mismatches == 0
+            for call in self._calls:
+                args, kwargs = filled(call.arguments)
+                returned = _among(call.operator(*args, **kwargs), torch.Tensor)
+                tensors.update(zip(call.results, returned, strict=False))
+                for value in (*call.operands, *call.results):
+                    if self._last_use[value] is call:
+                        tensors.pop(value, None)
+        return filled(self._results)
 
     def replay(self) -> None:
-        with torch.no_grad():
-            results = iter(self._module(*self._buffers))
+        results = iter(self._run(self._buffers))
         self.outputs = map_leaves(lambda _: next(results), self.outputs)
+
+
+@dataclass(eq=False)
+class _Value:
+    """Stands for an input, or for a tensor that an operator returned."""
+
+    #: It comes from literals alone, as `torch.tensor(2.0) * 3` does, and so is the same in every call.
+    is_literal: bool = False
+
+
+@dataclass(eq=False)
+class _Call:
+    operator: Any
+    name: str
+    #: Positional and keyword, with a `_Value` for each tensor that is no constant.
+    arguments: Any
+    operands: list[_Value]
+    results: list[_Value]
+
+
+class _Recorder(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, buffers: Sequence[Any]) -> None:
+        super().__init__()
+        self.inputs = [_Value() for _ in buffers]
+        self.calls: list[_Call] = []
+        #: Why the calls do not stand for the function, or "".
+        self.refusal = ""
+        self._values = WeakIdKeyDictionary()
+        self._values.update(zip(buffers, self.inputs, strict=True))
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operator imports the compiler, which takes seconds
+
+    def symbolic(self, arguments: Any) -> Any:
+        return map_leaves(lambda x: self._values.get(x, x) if isinstance(x, torch.Tensor) else x, arguments)
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = operator.overloadpacket.__name__, kwargs or {}
+        if name == "lift_fresh":  # of `torch.tensor(...)`, which each replay must find unchanged
+            operator = torch.ops.aten.lift_fresh_copy.default
+        arguments = self.symbolic([args, kwargs])
+        returned = operator(*args, **kwargs)
+        if operator.namespace == "profiler":
+            return returned
+        operands, tensors = _among(arguments, _Value), _among(returned, torch.Tensor)
+        if operator.is_view or operator._schema.is_mutable:
+            for operand in operands:
+                operand.is_literal = False
+        from_literals = all(operand.is_literal for operand in operands)
+        if not from_literals and _reads_a_value(operator, returned):
+            self.refusal = "it reads a tensor's value on the host, as .item() does"
+        is_literal = name == "lift_fresh" or (from_literals and len(operands) > 0)
+        results = [_Value(is_literal) for _ in tensors]
+        self._values.update(zip(tensors, results, strict=True))
+        self.calls.append(_Call(operator, name, arguments, operands, results))
+        return returned
 
 
 class _Exits(TorchFunctionMode):  # type: ignore[misc]
@@ -120,23 +199,34 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
         return func(*args, **(kwargs or {}))
 
 
-def _name(node: Any) -> str:
-    return str(getattr(getattr(node.target, "overloadpacket", None), "__name__", ""))
+@contextmanager
+def _without_compiling() -> Iterator[None]:
+    """Code that the compiler met under the recorder would run uncompiled from then on, so it must raise.
+
+    A compiled function does under fx's flag. `torch.cond` and `flex_attention` compile at each call.
+    """
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise RuntimeError("it calls torch.compile")
+
+    tracing = torch.fx._symbolic_trace
+    before = tracing._is_fx_tracing_flag, torch.compile
+    tracing._is_fx_tracing_flag, torch.compile = True, refuse
+    try:
+        yield
+    finally:
+        tracing._is_fx_tracing_flag, torch.compile = before
 
 
-def _is_written(node: Any) -> bool:
-    """Whether a recorded operator writes to `node` or to a view of it."""
-    for user in node.users:
-        schema = getattr(user.target, "_schema", None)
-        if schema is None:
-            if user.op == "call_function" and _is_written(user):  # picks one view out of a list
-                return True
-        elif schema.is_mutable or (user.target.is_view and _is_written(user)):
-            return True
-    return False
+def _reads_a_value(operator: Any, returned: Any) -> bool:
+    if operator.namespace != "aten":
+        return bool(_among(returned, int | float | complex))
+    return torch.Tag.data_dependent_output in operator.tags or operator is torch.ops.aten.is_nonzero.default
 
 
-def _why(error: Exception) -> str:
-    if _READS_A_VALUE in str(error):
-        return "it reads a tensor's value on the host, as .item() does"
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:160]}"
+def _among(nested: Any, kind: Any) -> list[Any]:
+    if isinstance(nested, dict):
+        nested = list(nested.values())
+    if isinstance(nested, tuple | list):
+        return [found for part in nested for found in _among(part, kind)]
+    return [nested] if isinstance(nested, kind) else []

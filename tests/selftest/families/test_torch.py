@@ -49,10 +49,34 @@ def in_inference_mode(x):
         return x * 2
 
 
+def as_a_gradient(x):
+    x = x.detach().requires_grad_()
+    with torch.profiler.record_function("backward"):
+        return torch.autograd.grad((x * x).sum(), x)[0]
+
+
+def with_a_changed_literal(x):
+    return x * torch.tensor([1.0]).add_(1)
+
+
+def reading_a_literal_that_holds_an_input(x):
+    cell = torch.tensor([[1.0]])
+    cell[0].copy_(x[1, 1])
+    return x * 2 + 0 * cell.item() * x
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
 @pytest.mark.parametrize(
     "kernel",
     [
         double,
+        as_a_gradient,
+        with_a_changed_literal,
+        lambda x: x * (torch.tensor(1.0) + 1).item(),
+        lambda x: torch.cat([part * 2 for part in x.split(3)]),
         row_by_row,
         in_inference_mode,
         lambda x: torch.mul(x, 2, out=torch.empty_like(x)),
@@ -97,14 +121,43 @@ def test_a_result_cached_by_python_is_an_empty_recording():
         (through_a_pointer, "outside torch"),
         (through_a_view, "outside torch"),
         (like_an_extension, "outside torch"),
-        (lambda x: x.numpy() * 2, "make_fx cannot record it"),
+        (lambda x: x.numpy() * 2, "it cannot be recorded"),
         (lambda x: x * 2 if x.isfinite().all() else x, "as .item() does"),
+        (torch.inference_mode()(lambda x: x * 2 if x.isfinite().all() else x), "as .item() does"),
+        (reading_a_literal_that_holds_an_input, "as .item() does"),
+        (lambda x: (x.as_subclass(Tagged) * 2).as_subclass(torch.Tensor), "subclass"),
     ],
 )
 def test_what_cannot_be_recorded_is_not_traced_and_not_wrong(kernel, reason):
     stages = run(kernel)
     assert stages["eager-2"] == "passed"
     assert reason in stages["replay-2"]
+
+
+@pytest.mark.slow("imports torch's compiler")
+def test_what_uses_the_compiler_is_not_traced_and_stays_compiled():
+    runs = []
+
+    def counting(graph, inputs):
+        return lambda *tensors: runs.append(1) or graph(*tensors)
+
+    compiled = torch.compile(lambda x: x * 2, backend=counting)
+    for kernel in (compiled, lambda x: torch.cond(x.isfinite().all(), double, torch.neg, (x,))):
+        assert "it cannot be recorded" in run(kernel)["capture"]
+    runs.clear()
+    compiled(torch.ones(3))
+    assert runs
+
+
+def test_a_verdict_imports_neither_the_compiler_nor_sympy(suite):
+    suite.write("""
+        import sys, torch
+        @pytest.mark.torch
+        def test_it(hw):
+            hw.check(double, inputs=one, reference=double)
+            assert not {"torch._dynamo", "sympy"} & set(sys.modules)
+    """)
+    suite.spawn("--hw-isolate=off", "--hw-device=torch:cpu").assert_outcomes(passed=1)
 
 
 def test_the_kernels_own_error_at_capture_is_a_failure():
