@@ -34,6 +34,7 @@ _CONCERNS = (
     "supervision",
     "processes",
     "captured",
+    "adopt",
 )
 
 
