@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
+from pytest_hwparity.blame.feeds import Input, feeds_for, suited
+from pytest_hwparity.blame.judging import Port
+from pytest_hwparity.blame.options import Shapes
 from pytest_hwparity.blame.steps import Steps
 from pytest_hwparity.tensors.formats import Array
-
-#: A tensor: its operation's place in topological order, and which of that operation's outputs it is.
-Port = tuple[int, int]
 
 
 class LayerGraph(ABC):
@@ -20,13 +21,16 @@ class LayerGraph(ABC):
     Work on constants counts as its reader's.
     """
 
+    #: What the user gave it as.
+    label: str
     names: list[str]
     kinds: list[str]
+    signature: list[Input]
     output_names: list[str]
+    #: All that each output is called.
+    output_aliases: list[set[str]]
     #: Whether it stores weights in float16.
     narrow_weights = False
-    #: Whether the runtime may merge layers, so that tapping them changes what it computes.
-    fuses = True
 
     def __init__(
         self,
@@ -43,8 +47,6 @@ class LayerGraph(ABC):
         self.nested: list[Port] = []
         #: The operations that round to whole steps. At a tie, either neighbour is right.
         self.quantisers: set[int] = set()
-        #: The error that a layer's format explains, where neither its type nor the model's precision says.
-        self.explained: dict[Port, float] = {}
         #: The operations that depend on the inputs, and those that depend on more than the inputs' shapes.
         self.live = {index for index, _ in inputs}
         self.from_values = set(self.live)
@@ -60,9 +62,9 @@ class LayerGraph(ABC):
     def sizes(self, feeds: Sequence[Array]) -> Mapping[Port, int]:
         """About how many bytes each layer gives, on these inputs."""
 
+    @abstractmethod
     def tensor_names(self, port: Port) -> Collection[str]:
-        """What another framework may have saved this layer's value as."""
-        return [] if port[1] else [self.names[port[0]]]
+        """What the model's file calls this tensor, as opposed to the operation that gives it."""
 
     def describe(self, port: Port) -> dict[str, Any]:
         return {"name": self.names[port[0]], "type": self.kinds[port[0]], "index": port[0], "port": port[1]}
@@ -109,34 +111,57 @@ class LayerGraph(ABC):
             yield batch
 
 
-class Runnable(Protocol):
-    """A model on a device."""
+class Tested(Protocol):
+    """A model on a device. Its methods raise `RuntimeError` for whatever the runtime cannot do."""
 
+    runtime: str
+    #: The names of the model and of the reference that `save` writes.
+    saved_as: tuple[str, str]
     #: What it is and, once `outputs` has been called, what it ran on.
     about: dict[str, Any]
 
+    @property
+    def graph(self) -> LayerGraph: ...
+
     def outputs(self, feeds: Sequence[Array]) -> dict[int, Array]:
-        """Its untapped outputs, by the place of those of the model under test."""
+        """Its untapped outputs, by place."""
 
     def tap(self, ports: Sequence[Port], feeds: Sequence[Array]) -> list[Array]:
-        """Its values for these layers of the model under test, all from one run."""
-
-
-class Tested(Runnable, Protocol):
-    runtime: str
+        """Its values for these layers, all from one run."""
 
     def run_alone(self, ports: Sequence[Port], known: Mapping[Port, Array]) -> list[Array]:
         """What each of these layers gives when it is fed the nearest `known` tensors."""
 
+    def save(self, port: Port, known: Mapping[Port, Array], folder: Path) -> dict[str, Array]:
+        """Write the model that `run_alone` runs, and `known[port]` as its reference. Gives its inputs."""
 
-class Reference(Runnable, Protocol):
-    narrow_weights: bool
-    notes: list[str]
-    #: Its outputs that the model lacks.
-    spare_outputs: list[str]
 
+class Reference(ABC):
+    """Gives the right values for the tensors of `graph`."""
+
+    narrow_weights = False
+    #: Whether it may lack some of the model's outputs.
+    partial = False
+
+    def __init__(self, graph: LayerGraph, about: dict[str, Any]) -> None:
+        self.graph, self.about = graph, about
+        self.notes: list[str] = []
+        #: Its outputs that the model lacks.
+        self.spare_outputs: list[str] = []
+
+    def feeds(self, given: Any, shapes: Shapes, seed: int) -> list[Array]:
+        return feeds_for(self.graph.signature, given, shapes, suited(seed))
+
+    @abstractmethod
+    def outputs(self, feeds: Sequence[Array]) -> dict[int, Array]:
+        """By the place of the model's own."""
+
+    @abstractmethod
     def matched(self) -> Collection[Port]:
         """The layers that it has values for."""
+
+    @abstractmethod
+    def tap(self, ports: Sequence[Port], feeds: Sequence[Array]) -> list[Array]: ...
 
 
 @dataclass

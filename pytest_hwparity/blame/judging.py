@@ -1,208 +1,138 @@
-"""Whether a model gives the reference's outputs, and one measure of error that ranks layers of any scale."""
+"""One layer's own error, against what its format explains."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pytest_hwparity.blame.interface import Probe
-from pytest_hwparity.device import DeviceUnavailable
-from pytest_hwparity.numerics.comparison import TensorComparison, json_number
-from pytest_hwparity.numerics.criteria import Close, CloseToPeak, PerOutput, Rule
-from pytest_hwparity.report.finding import finding
-from pytest_hwparity.tensors.blocks import blocks, same_value
-from pytest_hwparity.tensors.formats import Array, format_of
+from pytest_hwparity.blame.causes import Rerun, layer_finding
+from pytest_hwparity.blame.errors import Error, ErrorLimits, error_of, is_float, misfit, widened
+from pytest_hwparity.tensors.formats import Array
 
-MOST_EXPLAINED = 3
-RUNNING = "running the model"
-#: What a whole model, and what one layer, may be off by in each precision.
-_DEFAULTS = {"f32": (1e-4, 1e-4), "f16": (1e-2, 3e-3), "bf16": (5e-2, 2e-2)}
-_PRECISIONS = {"float16": "f16", "bfloat16": "bf16"}
-#: Attention masks hold values near the largest float. As a peak, they would hide every other error.
-_SENTINEL = 1e30
-#: So would masks of -10000 or -1e9. They are told from data by the gap between them and all other values.
-_MASK_BELOW, _MASK_GAP = -9e3, 100
+#: A tensor: its operation's place in execution order, and which of that operation's outputs it is.
+Port = tuple[int, int]
 
-
-def is_float(array: Array) -> bool:
-    return format_of(array.dtype).inexact
+#: A layer may be off by so many times what a reference that rounds as it does is off by.
+_OVER_ROUNDED = 4
+#: And by so many times what it moves when its operands are nudged.
+_OVER_NUDGED = 2
+_NUDGES = 4
+#: A smooth layer that is off by so many times more after one nudge is not tried again.
+_HOPELESS = 16
+#: What a layer that quantises its own operands and weights may be off by, when nothing better is known.
+_INT8 = 5e-2
 
 
-def has_signal(array: Array) -> bool:
-    """Whether it holds a finite value other than zero."""
-    return any((np.isfinite(block) & (block != 0)).any() for _, (block,) in blocks(array))
+@dataclass
+class Layer:
+    name: str
+    kind: str
+    #: Its own error, when it is fed the reference's values.
+    local: float
+    #: What the model is off by there, inherited errors included.
+    accumulated: float
+    limit: float
+    #: The error that its format explains. Integers have none.
+    rounding: float
+    port: Port = (0, 0)
+    #: The operations before it that the reference has no values for. They share its error.
+    includes: list[str] = field(default_factory=list)
+    #: Its error as the only output of the model up to it, if that is what it is blamed for.
+    prefix_error: float | None = None
+    detail: str = ""
+    finding: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def over(self) -> bool:
+        return self.local > self.limit
 
 
-def misfit(got: Array, want: Array) -> str:
-    """Why two tensors cannot be compared element by element, if they cannot."""
-    if got.shape != want.shape:
-        return f"its shape is {got.shape}, and the reference's is {want.shape}"
-    if is_float(got) != is_float(want):
-        return f"it is {got.dtype.name}, and the reference's is {want.dtype.name}"
-    return ""
+def judge_layer(
+    name: str,
+    kind: str,
+    got: Array,
+    want: Array,
+    limits: ErrorLimits,
+    *,
+    precision: str = "",
+    rounded: Array | None = None,
+    operands: Sequence[Array] = (),
+    rerun: Rerun | None = None,
+    quantiser: bool = False,
+    accumulated: float = 0.0,
+    draw: bool = False,
+    explain: bool = True,
+) -> Layer:
+    """`got` is what the layer gives on the reference's `operands`. No tensor is kept.
+
+    Some layers magnify the rounding of their operands. How much is learnt from `rounded`, the reference's
+    result when it rounds as the layer does, or else by running the layer again through `rerun`.
+    """
+    limits = replace(limits, precisions=(*limits.precisions, precision))
+    error, floor = error_of(got, want), limits.rounding(got, want)
+    rounding = floor
+    if rounded is not None:
+        if math.isfinite(cost := max(error_of(rounded, want))):
+            rounding = max(floor, _OVER_ROUNDED * cost)
+    elif precision == "int8" and floor:
+        rounding = max(floor, _INT8)
+    # In float32, a comparison or an index sees the very values that the reference's did.
+    rounds = is_float(want) or quantiser or limits.is_narrow(*operands)
+    if rerun and rounds and rounding < max(error) < math.inf and any(map(_may_be_rounded, operands)):
+        nudge = limits.precision(got, want, *operands).nudge
+        smooth = is_float(want) and not quantiser
+        rounding = max(rounding, _magnified_rounding(got, error, floor, nudge, rerun, smooth))
+    # A loose tolerance does not excuse a layer, whose error may grow on its way to the outputs.
+    limit = min(rounding, math.inf if limits.tolerance is None else limits.tolerance)
+    layer = Layer(name, kind, max(error), accumulated, limit, rounding)
+    if explain and layer.over:
+        layer.finding = layer_finding(got, want, limits, operands, rerun, draw)
+    return layer
 
 
-def relative_error(got: Array, want: Array) -> float:
-    """The largest error over `want`'s peak. Another shape, or a lone NaN or infinity, is infinitely far."""
-    if got.shape != want.shape:
-        return math.inf
-    if np.array_equal(got, want):
-        return 0.0
-    peak, worst = peak_of(want) or 1.0, 0.0
-    for _, pieces in blocks(got, want):
-        left, right = map(_widened, pieces)
-        with np.errstate(all="ignore"):
-            errors = np.abs(left - right) / np.maximum(np.abs(right), peak)
-        if np.isnan(errors).any():
-            errors = np.where(same_value(left, right), 0, np.where(np.isnan(errors), math.inf, errors))
-        worst = max(worst, float(errors.max()))
-    # Integers beyond 2**53 can differ by less than a float shows.
-    return worst if is_float(want) else max(worst, 2.0**-64)
+def _magnified_rounding(
+    got: Array, error: Error, floor: float, nudge: float, rerun: Rerun, smooth: bool
+) -> float:
+    """How far the layer moves when its operands move by a rounding, if that accounts for `error`. Else 0.
+
+    A tie in a quantiser moves by a whole step, but few elements are ties. So both measures must be covered.
+    """
+    start = widened(got)
+    spread = np.zeros(got.shape, start.real.dtype)
+    for seed in range(_NUDGES):
+        for size in nudge, -nudge:
+            moved = rerun(partial(_nudged, np.random.default_rng(seed), size))
+            if moved is None or misfit(moved, got):
+                return 0.0
+            with np.errstate(all="ignore"):
+                spread = np.fmax(spread, np.nan_to_num(np.abs(widened(moved) - start), posinf=0))
+        allowed = [max(floor, _OVER_NUDGED * moves) for moves in error_of(start + spread, start)]
+        if all(found <= most for found, most in zip(error, allowed, strict=True)):
+            # A layer whose results vary by themselves would excuse any error.
+            again = rerun(lambda operand: operand)
+            return max(allowed) if again is not None and max(error_of(again, got)) <= floor else 0.0
+        if smooth and error.mean > _HOPELESS * allowed[1]:
+            break
+    return 0.0
 
 
-def _widened(block: Array) -> Array:
-    """The difference of two close float32 values is exact, so only other formats are widened."""
-    return block if block.dtype == np.float32 else block.astype(np.float64)
+def _may_be_rounded(operand: Array) -> bool:
+    """Floats that are all whole numbers are masks, counts or quantised values."""
+    if not is_float(operand) or np.iscomplexobj(operand):
+        return False
+    values = widened(operand)
+    return bool((np.isfinite(values) & (values != np.rint(values))).any())
 
 
-def peak_of(array: Array) -> float:
-    """The largest magnitude, masks aside."""
-    peak, low_peak, low_least = 0.0, 0.0, math.inf
-    for _, (values,) in blocks(array):
-        block = _widened(values)
-        size = np.abs(block)
-        if (largest := float(size.max())) < -_MASK_BELOW:
-            peak = max(peak, largest)
-            continue
-        counted, low = size < _SENTINEL, block < _MASK_BELOW
-        peak = max(peak, float(size[counted & ~low].max(initial=0)))
-        lows = size[counted & low]
-        low_peak = max(low_peak, float(lows.max(initial=0)))
-        low_least = min(low_least, float(lows.min(initial=math.inf)))
-    masked = is_float(array) and low_least > _MASK_GAP * peak
-    return peak if masked else max(peak, low_peak)
-
-
-@dataclass(frozen=True)
-class ErrorLimits:
-    """An output may be off by `tolerance * peak + atol + rtol * abs(expected)`. Integers are exact."""
-
-    tolerance: float | None = None
-    rtol: float | None = None
-    atol: float | None = None
-    #: What the two sides computed in.
-    precisions: tuple[str, ...] = ()
-
-    def _default(self, arrays: tuple[Array, ...]) -> tuple[float, float]:
-        names = ("f32", *self.precisions, *(_PRECISIONS.get(array.dtype.name, "") for array in arrays))
-        return max(_DEFAULTS[name] for name in names if name in _DEFAULTS)
-
-    def of_output(self, *arrays: Array) -> float:
-        if self.tolerance is not None:
-            return self.tolerance
-        return self._default(arrays)[0] if self.rtol is None and self.atol is None else 0.0
-
-    def rounding(self, *arrays: Array) -> float:
-        """What the precision alone may cost one layer."""
-        return self._default(arrays)[1] if all(map(is_float, arrays)) else 0.0
-
-    def of_layer(self, *arrays: Array) -> float:
-        """A loose verdict does not excuse a layer, whose error may grow on its way to the outputs."""
-        return min(self.rounding(*arrays), math.inf if self.tolerance is None else self.tolerance)
-
-    def rule(self, got: Array, want: Array) -> Rule:
-        if not is_float(want):
-            return Close(0, 0)
-        return CloseToPeak(self.of_output(got, want), self.rtol or 0, self.atol or 0, peak_of(want))
-
-    def in_words(self, got: Array, want: Array) -> str:
-        if not is_float(want):
-            return "exact"
-        terms = {
-            "{:g} of the peak": self.of_output(got, want),
-            "atol {:g}": self.atol,
-            "rtol {:g}": self.rtol,
-        }
-        return " + ".join(words.format(value) for words, value in terms.items() if value) or "exact"
-
-
-def explain(pair: TensorComparison, draw: bool) -> dict[str, Any]:
-    """The metrics, causes and heatmap of a wrong tensor."""
-    if misfit(pair.actual, pair.expected):
-        return {}
-    return {key: value for key, value in finding("", pair, draw=draw).items() if key != "name"}
-
-
-class OutputCheck:
-    """The untapped model against the reference. `results` has an entry for each output of either side."""
-
-    def __init__(self, probe: Probe, limits: ErrorLimits) -> None:
-        self._draw, self.feeds, names = probe.draw, probe.feeds, probe.graph.output_names
-        #: The outputs' names, which may repeat, made unique.
-        self.keys = [f"{name}#{index}" if name in names[:index] else name for index, name in enumerate(names)]
-        self.actual = probe.steps.run(RUNNING, lambda: probe.tested.outputs(probe.feeds))
-        probe.steps.done = 0.15
-        self.expected = probe.steps.run("running the reference", lambda: probe.reference.outputs(probe.feeds))
-        if not self.expected:
-            raise ValueError(f"nothing to compare: the reference has none of the outputs {names}")
-        sides = probe.tested.about, probe.reference.about
-        self.limits = replace(limits, precisions=tuple(side.get("precision", "") for side in sides))
-        paired = [i for i, want in self.expected.items() if not misfit(self.actual[i], want)]
-        rules = {self.keys[i]: self.limits.rule(self.actual[i], self.expected[i]) for i in paired}
-        #: Actual and expected by name, for the outputs that can be compared element by element.
-        self.sides = [
-            {self.keys[i]: side[i] for i in sorted(paired)} for side in (self.actual, self.expected)
-        ]
-        self.comparison = PerOutput(rules).evaluate(*self.sides)
-        #: Those of the wrong outputs, by place.
-        self.errors: dict[int, float] = {}
-        self.weaknesses: list[str] = []
-        self.results = [{"name": name, **self._result(index)} for index, name in enumerate(names)]
-        self.results += [{"name": name, **_lacking("the model")} for name in probe.reference.spare_outputs]
-        self.passed = all(result["passed"] for result in self.results)
-        if self.passed:
-            self._refuse_hollow_pass(sides)
-
-    def _result(self, index: int) -> dict[str, Any]:
-        key, got, want = self.keys[index], self.actual[index], self.expected.get(index)
-        if want is None:
-            self.errors[index] = math.inf
-            return _lacking("the reference")
-        error, pair = relative_error(got, want), self.comparison.outputs.get(key)
-        size = "by a NaN or an infinity" if error == math.inf else f"by {error:.2g} of its peak"
-        message = (f"off {size}" if error else "equal") + f" (limit: {self.limits.in_words(got, want)})"
-        result = {
-            "passed": bool(pair and pair.passed),
-            "error": json_number(error),
-            "message": misfit(got, want) or message,
-        }
-        if not (pair and pair.passed):
-            self.errors[index] = error
-            return result | (
-                explain(pair, self._draw) if pair is not None and len(self.errors) <= MOST_EXPLAINED else {}
-            )
-        if not has_signal(want):
-            self.weaknesses.append(f'output "{key}" has no finite value but zero, so its match proves little')
-        elif pair.weakness:
-            self.weaknesses.append(f'output "{key}" passed, but {pair.weakness}')
-        return result
-
-    def _refuse_hollow_pass(self, sides: tuple[dict[str, Any], ...]) -> None:
-        if not any(np.isfinite(want).any() for want in self.expected.values()):
-            raise ValueError(
-                "nothing to compare: the outputs are empty, NaN or infinite; give other --inputs"
-            )
-        for side in sides:
-            precision, layers = side.get("precision"), side.get("layer_precisions")
-            if precision in ("bf16", "f16") and layers and precision not in layers:
-                raise DeviceUnavailable(
-                    f"{side['device']} took the {precision} precision hint, but ran no layer in {precision}: "
-                    f"they ran in {', '.join(layers)}"
-                )
-
-
-def _lacking(side: str) -> dict[str, Any]:
-    return {"passed": False, "error": None, "message": f"{side} lacks it"}
+def _nudged(rng: np.random.Generator, size: float, operand: Array) -> Array:
+    if not _may_be_rounded(operand):
+        return operand
+    factors = 1 + size * rng.uniform(-1, 1, operand.shape)
+    with np.errstate(all="ignore"):
+        nudged = np.asarray(operand * factors).astype(operand.dtype)
+    return np.where(np.isfinite(nudged), nudged, operand)

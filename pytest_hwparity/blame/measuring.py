@@ -8,37 +8,21 @@ of the model, with one output each, find those.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
-from pytest_hwparity.blame.interface import Port, Probe
-from pytest_hwparity.blame.judging import (
-    MOST_EXPLAINED,
-    ErrorLimits,
-    explain,
-    misfit,
-    relative_error,
-)
-from pytest_hwparity.blame.steps import halving
+from pytest_hwparity.blame.causes import MOST_EXPLAINED, Rerun, finding_of, layer_finding
+from pytest_hwparity.blame.errors import ErrorLimits, is_float, misfit, relative_error
+from pytest_hwparity.blame.interface import Probe
+from pytest_hwparity.blame.judging import Layer, Port, judge_layer
+from pytest_hwparity.blame.steps import StepFailed, halving
 from pytest_hwparity.numerics.comparison import TensorComparison
 from pytest_hwparity.tensors.formats import Array
 
 MOST_DRAWN = 24
 # The reference's values, the tapped ones, the local ones, their inputs, and the requests' buffers.
 _COPIES = 6
-
-
-@dataclass
-class Layer:
-    port: Port
-    local: float
-    accumulated: float
-    limit: float
-    #: The error that its precision explains. Integers have none.
-    rounding: float
-    #: The operations before it that the reference has no values for. They share its error.
-    includes: list[int]
-    finding: dict[str, Any] = field(default_factory=dict)
 
 
 class LayerErrors:
@@ -49,20 +33,21 @@ class LayerErrors:
         self.layers: dict[Port, Layer] = {}
         #: Those whose shape or kind of type is not the reference's.
         self.misfits: dict[Port, str] = {}
-        self.not_tapped = dict(graph.untappable)
+        #: Those that the runtime failed on, and why.
+        self.failed: dict[Port, str] = {}
+        self.batches = 0
+        self._from_reference: Sequence[Port] = ()
         matched = probe.steps.run("matching the layers", probe.reference.matched)
-        tappable = [port for port in graph.layers if port not in self.not_tapped]
+        tappable = [port for port in graph.layers if port not in graph.untappable]
         self.unmatched = {
             port: "the reference has no such tensor" for port in tappable if port not in matched
         }
         ports = [port for port in tappable if port in matched]
         probe.matched = set(ports)
-        self.batches = 0
-        self._from_reference: Sequence[Port] = ()
         for batch in graph.batches(ports, probe.feeds, memory * 2**20 / _COPIES):
             self.batches += 1
             for port, reason in halving(batch, self._measure):
-                self.not_tapped[port] = reason
+                self.failed[port] = reason
                 # The layers that read it now run it too, unless it can still be had from the reference.
                 if port not in self._from_reference:
                     probe.matched.discard(port)
@@ -87,23 +72,45 @@ class LayerErrors:
         doubtful = [port for port in ports if not same >= {port, *groups[port][1]}]
         arrays = probe.alone(doubtful, expected, span) if doubtful else []
         results = dict(zip(doubtful, arrays, strict=True))
+        operands = {port: {source: expected[source] for source in sorted(groups[port][1])} for port in ports}
+        reruns = {port: self._rerun(port, operands[port]) for port in ports}
         for port in ports:
-            want = expected[port]
-            got = results.get(port, want)
-            self.layers[port] = Layer(
-                port,
-                local=relative_error(got, want) if port in results else 0.0,
+            inside, want = groups[port][0], expected[port]
+            layer = self.layers[port] = judge_layer(
+                graph.names[port[0]],
+                graph.kinds[port[0]],
+                results.get(port, want),
+                want,
+                self._limits,
+                operands=list(operands[port].values()),
+                rerun=reruns[port],
+                quantiser=not inside.isdisjoint(graph.quantisers),
                 accumulated=accumulated[port],
-                limit=self._limits.of_layer(got, want),
-                rounding=self._limits.rounding(got, want),
-                includes=sorted(groups[port][0] - {port[0]}),
+                explain=False,
             )
+            layer.port, layer.includes = port, [graph.names[index] for index in sorted(inside - {port[0]})]
         # Explained now, because the tensors go with the batch.
-        for layer in self.over_limit()[: MOST_DRAWN if probe.draw else MOST_EXPLAINED]:
-            if layer.port in results:
-                layer.finding = explain(
-                    TensorComparison(results[layer.port], expected[layer.port]), probe.draw
+        over = sorted((layer for layer in self.layers.values() if layer.over), key=lambda layer: -layer.local)
+        for layer in over[: MOST_DRAWN if probe.draw else MOST_EXPLAINED]:
+            if (port := layer.port) in results:
+                given = list(operands[port].values())
+                layer.finding = layer_finding(
+                    results[port], expected[port], self._limits, given, reruns[port], probe.draw
                 )
+
+    def _rerun(self, port: Port, operands: dict[Port, Array]) -> Rerun:
+        probe, runs = self._probe, count(2)
+
+        def rerun(change: Callable[[Array], Array]) -> Array | None:
+            known = {
+                source: change(value) if is_float(value) else value for source, value in operands.items()
+            }
+            try:
+                return probe.alone([port], known, f"{probe.graph.span([port])}, run {next(runs)}")[0]
+            except StepFailed:  # the layer stays judged on its first run
+                return None
+
+        return rerun
 
     def _accumulated(
         self, batch: Sequence[Port], expected: dict[Port, Array], span: str
@@ -122,11 +129,29 @@ class LayerErrors:
     def _with_operands(self, ports: Sequence[Port]) -> set[Port]:
         return set(ports).union(*map(self._probe.operands, ports))
 
-    def ranked(self) -> list[Layer]:
-        return sorted(self.layers.values(), key=lambda layer: (-layer.local, layer.port))
+    def undone(self) -> set[Port]:
+        """The layers whose difference a later one undoes, as when a scale is folded in elsewhere."""
+        layers, operands = self.layers, self._probe.operands
 
-    def over_limit(self) -> list[Layer]:
-        return [layer for layer in self.ranked() if layer.local > layer.limit]
+        def off(ports: set[Port]) -> set[Port]:
+            return {
+                port for port in ports & layers.keys() if layers[port].accumulated > layers[port].rounding
+            }
+
+        found = {
+            port for port, layer in layers.items() if layer.over and not off({port}) and off(operands(port))
+        }
+        if not found:
+            return found
+        readers: dict[Port, set[Port]] = {port: set() for port in layers}
+        for port in layers:
+            for source in operands(port) & layers.keys():
+                readers[source].add(port)
+        # A difference is undone only if none of it reaches a layer that keeps it, or an output.
+        for port in sorted(off(set(layers)) - set(self._probe.graph.outputs), reverse=True):
+            if readers[port] & found and off(readers[port]) <= found:
+                found.add(port)
+        return {port for port in found if layers[port].over}
 
 
 @dataclass(frozen=True)
@@ -178,7 +203,9 @@ def first_wrong(
         operand = next(filter(wrong, operands), None)
         if operand is None:
             return Onset(
-                culprit, errors[culprit], explain(TensorComparison(last_wrong[0], last_wrong[1]), probe.draw)
+                culprit,
+                errors[culprit],
+                finding_of(TensorComparison(last_wrong[0], last_wrong[1]), probe.draw),
             )
         culprit, suspects = operand, before(operand) - set(errors)
 

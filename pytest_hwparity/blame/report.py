@@ -8,8 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_hwparity.blame.judging import OutputCheck
-from pytest_hwparity.numerics.comparison import Comparison
+from pytest_hwparity.blame.judging import Layer
+from pytest_hwparity.blame.options import Options
+from pytest_hwparity.blame.outputs import OutputCheck
+from pytest_hwparity.files.versions import FORMAT_VERSION
+from pytest_hwparity.numerics.comparison import Comparison, json_number
 from pytest_hwparity.numerics.errors import ParityError, WeakCheckWarning
 from pytest_hwparity.numerics.listeners import announce_result
 from pytest_hwparity.report.finding import without_heatmaps
@@ -17,6 +20,7 @@ from pytest_hwparity.report.page import write_page
 from pytest_hwparity.report.tables import table_lines
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_LISTED = 5, 20, 8
+_FIGURES = ("local", "limit", "accumulated")
 _WIDTH, _HEIGHT, _LEFT, _TOP, _FLOOR = 1100, 240, 50, 14, 1e-8
 
 _SUMMARIES = {
@@ -32,7 +36,7 @@ _SUMMARIES = {
 
 
 class LayerError(ParityError):
-    """`blamed` has the guilty layers' friendly names, worst first, and `report` all that was found."""
+    """`blamed` has the guilty layers' names, worst first, and `report` all that was found."""
 
     def __init__(
         self, message: str, comparison: Comparison | None = None, report: dict[str, Any] | None = None
@@ -42,32 +46,91 @@ class LayerError(ParityError):
         self.blamed: list[str] = self.report.get("blamed", [])
 
 
-def assert_passed(drawn: dict[str, Any], check: OutputCheck) -> dict[str, Any]:
+def new_report(tested: dict[str, Any], crashes: list[str], notes: list[str]) -> dict[str, Any]:
+    return {
+        "format": "hwparity-layers",
+        "version": FORMAT_VERSION,
+        "passed": False,
+        "fault": None,
+        "blamed": [],
+        "tested": tested,
+        "reference": None,
+        "outputs": [],
+        "layers": [],
+        "unmatched": [],
+        "not_tapped": [],
+        "batches": 0,
+        "saved": None,
+        "crashes": crashes,
+        "notes": notes,
+    }
+
+
+def verdict_fields(layers: Sequence[Layer], blamed: Sequence[Layer]) -> dict[str, Any]:
+    """The report's `blamed` and `layers`: the blamed ones first, and then the rest, worst first."""
+    rank = {id(layer): place for place, layer in enumerate(blamed)}
+    ranked = sorted(layers, key=lambda layer: (rank.get(id(layer), len(rank)), -layer.local, layer.port))
+    return {
+        "blamed": list(dict.fromkeys(layer.name for layer in blamed)),
+        "layers": [_entry(layer, id(layer) in rank) for layer in ranked],
+    }
+
+
+def _entry(layer: Layer, blamed: bool) -> dict[str, Any]:
+    return {
+        "name": layer.name,
+        "type": layer.kind,
+        "index": layer.port[0],
+        "port": layer.port[1],
+        "blamed": blamed,
+        "local": json_number(layer.local),
+        "accumulated": json_number(layer.accumulated),
+        "limit": layer.limit,
+        "includes": layer.includes,
+        **({} if layer.prefix_error is None else {"prefix_error": json_number(layer.prefix_error)}),
+        **({"detail": layer.detail} if layer.detail else {}),
+        **layer.finding,
+    }
+
+
+def assert_passed(drawn: dict[str, Any], check: OutputCheck, options: Options) -> dict[str, Any]:
     """The report of a match. A mismatch is raised."""
     __tracebackhide__ = True
+    if options.html:
+        write_layers_page(Path(options.html), drawn)
     report: dict[str, Any] = without_heatmaps(drawn)
-    if not check.passed:
+    if not report["passed"]:
         *details, summary = layer_lines(report)
-        paired = check.comparison.outputs  # not those that are missing, or of another shape
-        comparison = check.comparison.freeze() if paired and not check.comparison.passed else None
-        raise LayerError("\n".join([summary, *details]), comparison, report)
+        wrong = check.comparison if check.comparison is not None and not check.comparison.passed else None
+        raise LayerError("\n".join([summary, *details]), None if wrong is None else wrong.freeze(), report)
     announce_result("the reference", check.feeds, *check.sides)
     for weakness in check.weaknesses:
         warnings.warn(weakness, WeakCheckWarning, stacklevel=4)
     return report
 
 
-def summary_of(report: dict[str, Any], runtime: str) -> str:
+def summary_of(report: dict[str, Any], runtime: str = "") -> str:
+    """`runtime` is named in a crash."""
     if report["passed"]:
-        count, tested = len(report["outputs"]), report["tested"]
-        return f"match: {count} output{'s' * (count != 1)} on {tested['device']} in {tested['precision']}"
-    return _SUMMARIES[report["fault"]].format(
+        tested, outputs = report["tested"], report["outputs"]
+        count, noun = (len(outputs), "output") if outputs else (len(report["layers"]), "layer")
+        unjudged = ", but not every layer could be judged" * bool(report["crashes"] or not report["layers"])
+        where = f"on {tested['device']} in {tested['precision']}"
+        return f"match: {count} {noun}{'s' * (count != 1)} {where}{unjudged}"
+    summary = _SUMMARIES[report["fault"]].format(
         names=_some(report["blamed"], 3), first=_some(report["blamed"][:1]), runtime=runtime
     )
+    unseen = report["outputs"] and all(output["passed"] for output in report["outputs"])
+    return summary + ", though the outputs are within their limit" * bool(unseen)
+
+
+def _shown(name: str) -> str:
+    return name or "(the model)"
 
 
 def _some(names: Sequence[str], most: int = _MOST_LISTED) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(_shown, names[:most])) + more
 
 
 def ran_on(side: dict[str, Any]) -> str:
@@ -77,6 +140,8 @@ def ran_on(side: dict[str, Any]) -> str:
     hardware = f" ({side['hardware']})" if "hardware" in side else ""
     counts = ", ".join(f"{count} {name}" for name, count in side.get("layer_precisions", {}).items())
     layers = f" (runtime layers: {counts})" if counts else ""
+    if left := side.get("left_to_cpu"):
+        layers += f" (left to the CPU: {_some(list(left), 3)})"
     return f"{side['model']} on {side['device']}{hardware}, {side['runtime']}, in {side['precision']}{layers}"
 
 
@@ -91,13 +156,13 @@ def layer_lines(report: dict[str, Any]) -> list[str]:
     if layers := report["layers"]:
         shown = layers[: min(max(sum(layer["blamed"] for layer in layers) + 2, _FEWEST_ROWS), _MOST_ROWS)]
         rows = [
-            ["*" * row["blamed"], row["name"], row["type"], _error(row["local"]), _error(row["accumulated"])]
+            ["*" * row["blamed"], _shown(row["name"]), row["type"], *(_error(row[key]) for key in _FIGURES)]
             for row in shown
         ]
-        lines += ["", *table_lines(["", "layer", "type", "local", "accumulated"], rows, text_columns=3), ""]
+        lines += ["", *table_lines(["", "layer", "type", *_FIGURES], rows, text_columns=3), ""]
         for layer in (layer for layer in shown[:3] if layer["blamed"]):
             causes = [f"likely cause: {c['id']} - {c['evidence']}" for c in layer.get("explanations", [])]
-            lines += [f"{layer['name']}: {detail}" for detail in (*_details(layer), *causes[:1])]
+            lines += [f"{_shown(layer['name'])}: {detail}" for detail in (*_details(layer), *causes[:1])]
     if report["batches"] or report["unmatched"] or report["not_tapped"]:
         counts = len(layers), len(report["unmatched"]), len(report["not_tapped"])
         lines.append("layers: {:,} compared, {:,} unmatched, {:,} not tapped".format(*counts))
@@ -120,6 +185,8 @@ def left_out_lines(title: str, layers: Sequence[dict[str, Any]]) -> list[str]:
 
 
 def _details(layer: dict[str, Any]) -> Iterator[str]:
+    if "detail" in layer:
+        yield layer["detail"]
     if "prefix_error" in layer:
         yield f"off by {_error(layer['prefix_error'])} as the only output of a prefix"
     if layer["includes"]:
@@ -135,6 +202,7 @@ def write_layers_page(path: Path, report: dict[str, Any]) -> None:
         ran_on=ran_on,
         details=_details,
         error=_error,
+        shown=_shown,
     )
 
 

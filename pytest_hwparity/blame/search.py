@@ -1,155 +1,215 @@
-"""From a wrong output to the layer that is to blame."""
+"""From the outputs and each layer's own error to the verdict, and to the layer that is to blame."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_hwparity.blame.interface import LayerGraph, Port, Probe, Reference, Tested
-from pytest_hwparity.blame.judging import RUNNING, ErrorLimits, OutputCheck
-from pytest_hwparity.blame.measuring import Layer, LayerErrors, first_wrong, smallest_group
-from pytest_hwparity.blame.options import Options
-from pytest_hwparity.blame.report import assert_passed, summary_of, write_layers_page
+from pytest_hwparity.blame.interface import Probe, Reference, Tested
+from pytest_hwparity.blame.judging import Layer, Port
+from pytest_hwparity.blame.measuring import LayerErrors, first_wrong, smallest_group
+from pytest_hwparity.blame.options import ModelOptions, Options
+from pytest_hwparity.blame.outputs import OutputCheck
+from pytest_hwparity.blame.report import assert_passed, new_report, summary_of, verdict_fields
+from pytest_hwparity.blame.saving import make_way, save_layer
 from pytest_hwparity.blame.steps import StepFailed, Steps
-from pytest_hwparity.files.versions import FORMAT_VERSION
-from pytest_hwparity.numerics.comparison import json_number
 from pytest_hwparity.report.page import require_extra
-from pytest_hwparity.tensors.formats import Array
 
-#: Gets a layer, the tensors from which it shows the fault, and the report. Gives the report's "saved".
-Save = Callable[[Layer, set[Port], dict[str, Any]], dict[str, Any]]
+#: Reads the model and the reference that the options name.
+OpenSides = Callable[[ModelOptions, Steps], tuple[Tested, Reference]]
 
+_RUNNING = "running the model"
 #: Rounding a layer's weights to float16 moves it by less than this: four times the rounding of one weight.
-WEIGHT_NOISE = 2.0**-9
+_WEIGHT_NOISE = 2.0**-9
 #: So many layers within that are rounded weights too, whatever format they are stored in.
 _NOISY_LAYERS = 8
-_GROWN_NOISE = 4 * WEIGHT_NOISE
+_GROWN_NOISE = 4 * _WEIGHT_NOISE
+#: Two runs that round in different places drift from the reference by amounts within this factor.
+_DRIFT_VARIES = 3
 
 
 @dataclass
 class _Blame:
     fault: str | None = None
-    ports: list[Port] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)
     #: The tensors from which the first of them shows the fault.
     edge: set[Port] | None = None
-    prefix_error: float | None = None
 
 
-def assert_layers(
-    graph: LayerGraph, tested: Tested, reference: Reference, feeds: Sequence[Array], options: Options
+def assert_judged(
+    check: OutputCheck,
+    layers: Sequence[Layer],
+    options: Options,
+    *,
+    unmatched: Mapping[str, str] | None = None,
+    notes: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """The report of a match. A mismatch is raised."""
+    """The report of a match, for a runtime that judges its layers as they run. A mismatch is raised."""
+    __tracebackhide__ = True
+    report = new_report(check.tested, [], list(notes))
+    found = _by_local_error(check, layers, False, report["notes"])
+    if layers and not found.layers:
+        for index in list(check.errors):
+            check.accept_drift(index, quantised="int8" in check.limits.precisions)
+    if _only_lacks_outputs(check) and not found.layers:
+        found = _Blame("outputs")
+    elif not (check.passed or found.layers):
+        onset = [layer for layer in layers if layer.accumulated > layer.limit][:1]
+        found = _Blame("accumulated" if onset else None, onset)
+    report["unmatched"] = [
+        {"name": name, "type": "", "reason": why} for name, why in (unmatched or {}).items()
+    ]
+    report["batches"] = 1
+    _conclude(report, check, found, layers)
+    return assert_passed(report | {"summary": summary_of(report)}, check, options)
+
+
+def assert_layers(options: ModelOptions, open_sides: OpenSides) -> dict[str, Any]:
+    """Runs in this process: the supervisor of `hw` tests reports a crash, a hang or a lost device."""
     __tracebackhide__ = True
     if options.html:
         require_extra("html", "jinja2")
-    probe = Probe(graph, tested, reference, list(feeds), Steps(), draw=bool(options.html))
-    limits = ErrorLimits(options.tolerance, options.rtol, options.atol)
-    report, check = blame(probe, limits, options.memory, None)
-    if options.html:
-        write_layers_page(Path(options.html), report)
+    report, check = blame(options, open_sides, Steps())
     assert check
-    return assert_passed(report, check)
+    return assert_passed(report, check, options)
 
 
 def blame(
-    probe: Probe, limits: ErrorLimits, memory: float, save: Save | None
+    options: ModelOptions, open_sides: OpenSides, steps: Steps
 ) -> tuple[dict[str, Any], OutputCheck | None]:
     """The report, and the check of the outputs unless the model crashed before it."""
-    report: dict[str, Any] = {
-        "format": "hwparity-layers",
-        "version": FORMAT_VERSION,
-        "passed": False,
-        "fault": None,
-        "blamed": [],
-        "tested": probe.tested.about,
-        "reference": None,
-        "outputs": [],
-        "layers": [],
-        "unmatched": [],
-        "not_tapped": [],
-        "batches": 0,
-        "saved": None,
-        "crashes": probe.steps.crashes(),
-        "notes": probe.reference.notes,
-    }
+    if options.save:
+        make_way(Path(options.save))
+    tested, reference = open_sides(options, steps)
+    feeds = reference.feeds(options.inputs, options.shapes, options.seed)
+    probe = Probe(tested.graph, tested, reference, feeds, steps, draw=bool(options.html))
+    report = new_report(tested.about, steps.crashes(), reference.notes)
     try:
-        check = OutputCheck(probe, limits)
+        actual = steps.run(_RUNNING, lambda: tested.outputs(probe.feeds))
     except StepFailed as failure:
-        if not (failure.fatal and RUNNING in probe.steps.crashed):
+        if not failure.fatal:
             raise
         report["fault"] = "crash"
-        return report | {"summary": summary_of(report, probe.tested.runtime)}, None
-    report |= {"passed": check.passed, "reference": probe.reference.about, "outputs": check.results}
-    report["notes"] += check.weaknesses
-    if not check.passed and check.errors.keys().isdisjoint(check.expected):
-        report["fault"] = "outputs"
-    elif not check.passed:
-        try:
-            _investigate(probe, check, LayerErrors(probe, check.limits, memory), report, save)
-        except StepFailed as failure:
-            report["notes"].append(f"the search stopped at {failure}")
-    return report | {"summary": summary_of(report, probe.tested.runtime)}, check
+        return report | {"summary": summary_of(report, tested.runtime)}, None
+    steps.done = 0.15
+    expected = steps.run("running the reference", lambda: reference.outputs(probe.feeds))
+    check = OutputCheck(
+        probe.graph.output_names,
+        actual,
+        expected,
+        options,
+        tested.about,
+        reference.about,
+        feeds=probe.feeds,
+        spare=reference.spare_outputs,
+        partial=reference.partial,
+        draw=probe.draw,
+    )
+    if _only_lacks_outputs(check):
+        _conclude(report, check, _Blame("outputs"), [])
+    else:
+        _investigate(probe, check, options, report)
+    return report | {"summary": summary_of(report)}, check
 
 
-def _investigate(
-    probe: Probe, check: OutputCheck, measured: LayerErrors, report: dict[str, Any], save: Save | None
-) -> None:
+def _only_lacks_outputs(check: OutputCheck) -> bool:
+    return not check.passed and check.errors.keys().isdisjoint(check.expected)
+
+
+def _conclude(report: dict[str, Any], check: OutputCheck, found: _Blame, layers: Sequence[Layer]) -> None:
+    passed = check.passed and not found.layers
+    if passed and not (check.expected or layers):
+        raise ValueError("nothing to compare: no tensor of the reference has the shape of its layer")
+    if passed:
+        check.refuse_hollow_pass()
+    report |= {"passed": passed, "fault": found.fault, "reference": check.reference, "outputs": check.results}
+    report |= verdict_fields(layers, found.layers)
+    report["notes"] += [*check.notes, *check.weaknesses]
+
+
+def _investigate(probe: Probe, check: OutputCheck, options: ModelOptions, report: dict[str, Any]) -> None:
     graph, notes = probe.graph, report["notes"]
+    if check.passed:  # before the time is spent
+        check.refuse_hollow_pass()
+    try:
+        measured = LayerErrors(probe, check.limits, options.memory)
+    except StepFailed as failure:
+        notes.append(f"no layer was judged, as the search stopped at {failure}")
+        return _conclude(report, check, _Blame(), [])
     probe.steps.done = 0.95
-    found = _by_local_error(probe, measured, notes)
+    if undone := measured.undone():
+        names = ", ".join(graph.names[index] for index, _ in sorted(undone)[:8])
+        notes.append(f"not blamed, as their differences from the reference cancel: {names}")
+    suspects = [layer for port, layer in measured.layers.items() if port not in undone]
+    found = _by_local_error(check, suspects, graph.narrow_weights != probe.reference.narrow_weights, notes)
+    if not (found.layers or measured.failed):
+        for index, error in list(check.errors.items()):
+            tapped = measured.layers.get(graph.outputs[index])
+            if tapped and error.worst <= _most_drift(probe, tapped):
+                check.accept_drift(index, quantised=bool(graph.quantisers))
     try:
         found = _by_prefixes(probe, check, measured, found, notes)
     except StepFailed as failure:
         notes.append(f"the search of prefixes stopped at {failure}")
-    if not found.ports and measured.misfits:
-        found = _Blame("shape", [min(measured.misfits)])
-
-    rank = {port: place for place, port in enumerate(found.ports)}
-    layers = sorted(measured.ranked(), key=lambda layer: rank.get(layer.port, len(rank)))
+    _conclude(report, check, found, list(measured.layers.values()))
+    if not (check.passed or found.layers) and measured.misfits:
+        report |= {"fault": "shape", "blamed": [graph.names[min(measured.misfits)[0]]]}
     report |= {
-        "fault": found.fault,
-        "blamed": list(dict.fromkeys(graph.names[index] for index, _ in found.ports)),
-        "layers": [_entry(probe, layer, layer.port in rank) for layer in layers],
         "unmatched": graph.left_out(measured.unmatched | measured.misfits),
-        "not_tapped": graph.not_tapped(measured.not_tapped),
+        "not_tapped": graph.not_tapped(measured.failed),
         "batches": measured.batches,
     }
-    if found.prefix_error is not None:
-        report["layers"][0]["prefix_error"] = json_number(found.prefix_error)
-    if save and found.ports and (port := found.ports[0]) in measured.layers:
-        edge = probe.operands(port) if found.edge is None else found.edge
-        report["saved"] = save(measured.layers[port], edge, report)
+    if options.save and found.layers:
+        first = found.layers[0]
+        edge = probe.operands(first.port) if found.edge is None else found.edge
+        try:
+            report["saved"] = save_layer(Path(options.save), probe, first, edge, report)
+        except StepFailed as failure:
+            notes.append(f"the layer was not saved: {failure}")
 
 
-def _by_local_error(probe: Probe, measured: LayerErrors, notes: list[str]) -> _Blame:
-    over = measured.over_limit()
-    noisy = sum(0 < layer.rounding < layer.local <= WEIGHT_NOISE for layer in over) >= _NOISY_LAYERS
-    noise = WEIGHT_NOISE if noisy or probe.graph.narrow_weights != probe.reference.narrow_weights else 0
-    slight = [layer for layer in over if layer.rounding and layer.local <= max(layer.rounding, noise)]
+def _most_drift(probe: Probe, tapped: Layer) -> float:
+    """What rounding may add up to at an output. Beyond it, tapping has hidden a fault."""
+    # Whether a tie falls the other way is chance, and may happen in one run and not in the other.
+    after_a_tie = 5e-2 if probe.graph.quantisers else 0.0
+    return max(_DRIFT_VARIES * tapped.accumulated, after_a_tie)
+
+
+def _by_local_error(
+    check: OutputCheck, layers: Sequence[Layer], narrow_weights: bool, notes: list[str]
+) -> _Blame:
+    """`narrow_weights` is whether just one side stores its weights in float16."""
+    over = sorted((layer for layer in layers if layer.over), key=lambda layer: (-layer.local, layer.port))
+    noisy = sum(0 < layer.rounding < layer.local <= _WEIGHT_NOISE for layer in over) >= _NOISY_LAYERS
+    excused = _WEIGHT_NOISE if noisy or narrow_weights else 0.0
+    if check.passed:  # what the user allows the outputs, they allow a layer
+        excused = max(excused, check.allowed())
+    slight = [layer for layer in over if layer.rounding and layer.local <= max(layer.rounding, excused)]
     if len(slight) == len(over):
-        return _Blame("rounding" if over else None, [layer.port for layer in over])
+        return _Blame("rounding", over) if over and not check.passed else _Blame()
     if slight:
         notes.append(
             f"not blamed, as rounding explains them: {len(slight):,} more over the limit, "
             f"by up to {slight[0].local:.1e}"
         )
-    return _Blame("layer", [layer.port for layer in over if layer not in slight])
+    spared = set(map(id, slight))
+    return _Blame("layer", [layer for layer in over if id(layer) not in spared])
 
 
 def _by_prefixes(
     probe: Probe, check: OutputCheck, measured: LayerErrors, found: _Blame, notes: list[str]
 ) -> _Blame:
     """Used where tapping hides the fault, or no layer is wrong by itself."""
-    layers = measured.layers
-    wrong = {port: error for i, error in check.errors.items() if (port := probe.graph.outputs[i]) in layers}
+    layers, graph = measured.layers, probe.graph
+    wrong = {port: error.worst for i, error in check.errors.items() if (port := graph.outputs[i]) in layers}
     hidden = [port for port, error in wrong.items() if layers[port].accumulated < error / 2]
     # Each batch leaves the fusions before it in place, so there a fusion fault can pass for rounding.
     masked = (
         found.fault == "rounding" and measured.batches > 1 and max(wrong.values(), default=0) > _GROWN_NOISE
     )
-    if not wrong or not probe.graph.fuses or (found.ports and not hidden and not masked):
+    if not wrong or (found.layers and not hidden and not masked):
         return found
     output = max(hidden or wrong, key=wrong.__getitem__)
 
@@ -166,24 +226,13 @@ def _by_prefixes(
         return found
     layer = layers[onset.port]
     fused = layer.accumulated < onset.error / 2
-    if found.ports and not fused:
+    if found.layers and not fused:
         return found
-    layer.finding = onset.finding
-    others = [port for port in found.ports if port != onset.port and found.fault == "layer"]
+    layer.finding, layer.prefix_error = onset.finding, onset.error
     if not fused:
-        return _Blame("accumulated", [onset.port], probe.graph.upstream(onset.port)[1], onset.error)
+        return _Blame("accumulated", [layer], graph.upstream(onset.port)[1])
     edge = smallest_group(probe, onset)
-    layer.includes = sorted(probe.graph.upstream(onset.port, edge)[0] - {onset.port[0]})
-    return _Blame("fusion", [onset.port, *others], edge, onset.error)
-
-
-def _entry(probe: Probe, layer: Layer, blamed: bool) -> dict[str, Any]:
-    return {
-        **probe.graph.describe(layer.port),
-        "blamed": blamed,
-        "local": json_number(layer.local),
-        "accumulated": json_number(layer.accumulated),
-        "limit": layer.limit,
-        "includes": [probe.graph.names[index] for index in layer.includes],
-        **layer.finding,
-    }
+    inside = graph.upstream(onset.port, edge)[0] - {onset.port[0]}
+    layer.includes = [graph.names[index] for index in sorted(inside)]
+    others = [other for other in found.layers if other is not layer and found.fault == "layer"]
+    return _Blame("fusion", [layer, *others], edge)

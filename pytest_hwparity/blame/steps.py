@@ -25,7 +25,7 @@ class Steps:
     """`crashed` has the steps that ended an earlier process. They now fail without being run."""
 
     #: The reason to give for an error. It raises those after which the process cannot go on.
-    explain: Callable[[RuntimeError], str] = lambda error: " ".join(str(error).split())[:500]
+    explain: Callable[[RuntimeError], str] = str
     announce: Callable[[str, float], None] = lambda step, done: None
     crashed: Mapping[str, str] = field(default_factory=dict)
     #: If set, why no step that the verdict can do without is tried any more.

@@ -6,16 +6,17 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pytest_hwparity.device import Device, DeviceInfo, FaultKind, UnknownDevice
+from pytest_hwparity.families.models import model_file, split_settings
 from pytest_hwparity.families.openvino.model import (
     PRECISION_HINT,
     CompiledModel,
     Target,
     fill,
-    model_file,
     new_tensor,
 )
 from pytest_hwparity.families.openvino.runtime import VERSION, fault_in, ov, raise_if_lost
@@ -24,13 +25,10 @@ from pytest_hwparity.tensors.formats import Array
 
 def split_name(name: str) -> tuple[str, dict[str, str]]:
     """The device and configuration in a name such as `CPU,INFERENCE_PRECISION_HINT=bf16`."""
-    device, *settings = (part.strip() for part in name.removeprefix("openvino:").split(","))
-    config = {}
-    for setting in settings:
-        key, equals, value = (part.strip() for part in setting.partition("="))
-        if not (key and equals and value):
-            raise UnknownDevice(f"{setting!r} in openvino:{name} is not a setting; write KEY=VALUE")
-        config[key.upper()] = value.lower() if key.upper() == PRECISION_HINT else value
+    device, settings = split_settings("openvino", name)
+    config = {key.upper(): value for key, value in settings.items()}
+    if PRECISION_HINT in config:
+        config[PRECISION_HINT] = config[PRECISION_HINT].lower()
     return device.upper(), config
 
 
@@ -121,14 +119,18 @@ class OpenVinoDevice(Device):
     def check_layers(
         self, model: Any, *, reference: Any, config: Mapping[str, Any] | None = None, **options: Any
     ) -> dict[str, Any]:
-        """Assert that `model` gives the reference's outputs here. If not, the error names the layer to blame.
+        """Assert that `model` and each of its layers are right here. If not, the error names the layer.
 
-        This is `hwparity layers`, and returns its report. `options` are the fields of `LayerOptions`.
+        This is `hwparity layers`, and returns its report. `options` are the fields of `ModelOptions`.
         """
-        from pytest_hwparity.families.openvino.layers import LayerOptions, assert_layers
+        from pytest_hwparity.blame.options import ModelOptions
+        from pytest_hwparity.blame.search import assert_layers
+        from pytest_hwparity.families.openvino.layers import open_sides
 
         __tracebackhide__ = True
-        return assert_layers(LayerOptions(model, reference, **options), self._target(config), target_named)
+        return assert_layers(
+            ModelOptions(model, reference, **options), partial(open_sides, self._target(config))
+        )
 
     def prepare(self, kernel: Any) -> Callable[..., Any]:
         if isinstance(kernel, str | os.PathLike | ov.Model):

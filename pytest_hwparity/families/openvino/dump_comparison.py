@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_hwparity.blame.judging import has_signal
+from pytest_hwparity.blame.errors import has_signal
 from pytest_hwparity.families.openvino.readers import Dump, is_ours, read_dump, read_folder, settle
 from pytest_hwparity.files.versions import FORMAT_VERSION
 from pytest_hwparity.numerics.comparison import TensorComparison

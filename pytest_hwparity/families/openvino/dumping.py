@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_hwparity.blame.interface import Port
+from pytest_hwparity.blame.feeds import feeds_for
+from pytest_hwparity.blame.judging import Port
+from pytest_hwparity.blame.options import Shapes
 from pytest_hwparity.blame.steps import Steps, halving
 from pytest_hwparity.families.openvino.device import target_named
-from pytest_hwparity.families.openvino.feeds import Shapes, as_cpu_dump_check, feeds_for
+from pytest_hwparity.families.openvino.dump_reference import as_cpu_dump_check
 from pytest_hwparity.families.openvino.graph import Graph, GraphOnDevice, names_of
 from pytest_hwparity.families.openvino.ieb import write_ieb
 from pytest_hwparity.families.openvino.model import PRECISION_HINT, Target
@@ -21,7 +23,7 @@ from pytest_hwparity.families.openvino.readers import (
     plain,
     start_folder,
 )
-from pytest_hwparity.families.openvino.runtime import ov
+from pytest_hwparity.families.openvino.runtime import explain_or_raise, ov
 from pytest_hwparity.tensors.formats import Array
 
 _REPEATABLE_CPU = {PRECISION_HINT: "f32", "NUM_STREAMS": "1", "INFERENCE_NUM_THREADS": "1"}
@@ -29,6 +31,7 @@ _REPEATABLE_CPU = {PRECISION_HINT: "f32", "NUM_STREAMS": "1", "INFERENCE_NUM_THR
 
 def output_layers(path: Path, steps: Steps) -> set[str]:
     """How the files of the layers that give the model's outputs are named, after their type."""
+    steps.explain = explain_or_raise
     graph = Graph(path, ov.Core(), steps)
     return {f"{plain(graph.names[index])}_out{slot}" for index, slot in graph.outputs}
 
@@ -44,11 +47,12 @@ def dump_model(
     steps: Steps,
 ) -> dict[str, Any]:
     """`ports` is OUT, IN or ALL. `memory` is in MiB."""
+    steps.explain = explain_or_raise
     target = target_named(ov.Core(), device)
     if target.device == "CPU":
         target = Target(target.core, "CPU", {**_REPEATABLE_CPU, **target.config})
     graph = Graph(model, target.core, steps)
-    feeds = feeds_for(graph.model, inputs, shapes, as_cpu_dump_check)
+    feeds = feeds_for(graph.signature, inputs, shapes, as_cpu_dump_check)
     compiled = steps.run("compiling the model", lambda: target.compile(graph.model))
     outputs = steps.run("running the model", lambda: compiled.infer(feeds))
     about, runtime_graph = compiled.describe(), str(folder / RUNTIME_GRAPH)

@@ -5,22 +5,27 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pytest_hwparity.blame.interface import LayerGraph, Port
+from pytest_hwparity.blame.feeds import ANY_LENGTH, Input
+from pytest_hwparity.blame.interface import LayerGraph
+from pytest_hwparity.blame.judging import Port
 from pytest_hwparity.blame.steps import Steps
-from pytest_hwparity.families.openvino.model import ELEMENT_TYPES, Target, model_file, new_tensor
-from pytest_hwparity.families.openvino.readers import layer_name
+from pytest_hwparity.families.models import model_file
+from pytest_hwparity.families.openvino.ieb import write_ieb
+from pytest_hwparity.families.openvino.model import ELEMENT_TYPES, Target, new_tensor
+from pytest_hwparity.families.openvino.readers import FIRST_OUTPUT, layer_name, start_folder
 from pytest_hwparity.families.openvino.runtime import ov
 from pytest_hwparity.tensors.formats import Array, Format, format_of
 
 _FORMATS = {short: format_of(name) for name, short in ELEMENT_TYPES.items()}
 _WITH_BODIES = ("If", "Loop", "TensorIterator")
+_KEEP_VALUES = ("Convert", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "StridedSlice")
 
 
 def format_at(output: Any) -> Format | None:
@@ -41,6 +46,36 @@ def name_of(output: Any) -> str:
     return min(names_of(output))
 
 
+def signature_of(model: Any) -> list[Input]:
+    def lengths(side: Any) -> range:
+        return range(side.min_length, ANY_LENGTH.stop if side.max_length < 0 else side.max_length + 1)
+
+    return [
+        Input(
+            name_of(port),
+            {*names_of(port), *port.names, port.get_node().friendly_name},
+            format_at(port) or port.element_type.get_type_name(),
+            list(map(lengths, port.partial_shape)) if port.partial_shape.rank.is_static else None,
+            _table_rows(port),
+        )
+        for port in model.inputs
+    ]
+
+
+def _table_rows(output: Any) -> list[int]:
+    """The length of each table that `output` indexes."""
+    rows = []
+    for reader in output.get_target_inputs():
+        node = reader.get_node()
+        if node.get_type_name() in _KEEP_VALUES and reader.get_index() == 0:
+            rows += _table_rows(node.output(0))
+        elif node.get_type_name() == "Gather" and reader.get_index() == 1:
+            table, axis = node.get_input_partial_shape(0), node.input_value(2).get_node()
+            known = table.rank.is_static and axis.get_type_name() == "Constant"
+            rows.append(max(1, table[int(axis.data.item())].get_min_length()) if known else 1)
+    return rows
+
+
 class Graph(LayerGraph):
     """State is replaced by its initial value, so this is the model's first inference."""
 
@@ -56,6 +91,8 @@ class Graph(LayerGraph):
         self.kinds = [op.get_type_name() for op in self.ops]
         self.names = [op.friendly_name for op in self.ops]
         self.output_names = [name_of(output) for output in self.model.outputs]
+        self.output_aliases = list(map(names_of, self.model.outputs))
+        self.signature = signature_of(self.model)
         place = {op.get_instance_id(): index for index, op in enumerate(self.ops)}
         sources = [
             [(place[value.get_node().get_instance_id()], value.index) for value in op.input_values()]
@@ -76,12 +113,19 @@ class Graph(LayerGraph):
             for port in self.layers
             if format_at(self.output(port)) is None
         }
+        # ONNX's quantisers are read as a Round among other operations, the last of which gives bytes.
+        rounds = any(self.output(port).get_element_type() in (ov.Type.u8, ov.Type.i8) for port in self.layers)
+        kinds = ("FakeQuantize", "FakeConvert", *["Round"] * rounds)
+        self.quantisers = self.from_values.intersection(self._places_of(*kinds))
 
     def _places_of(self, *kinds: str) -> list[int]:
         return [index for index, kind in enumerate(self.kinds) if kind in kinds]
 
     def output(self, port: Port) -> Any:
         return self.ops[port[0]].output(port[1])
+
+    def tensor_names(self, port: Port) -> Collection[str]:
+        return set(self.output(port).names)
 
     def dump_name(self, port: Port, direction: str = "out") -> str:
         kind = "Input" if self.kinds[port[0]] == "Parameter" else self.kinds[port[0]]
@@ -171,6 +215,7 @@ class GraphOnDevice:
     """What blame runs: see `blame.interface.Tested`."""
 
     runtime = "OpenVINO"
+    saved_as = ("layer.xml", "reference")
 
     def __init__(self, graph: Graph, target: Target) -> None:
         self.graph, self.target = graph, target
@@ -188,3 +233,14 @@ class GraphOnDevice:
     def run_alone(self, ports: Sequence[Port], known: Mapping[Port, Array]) -> list[Array]:
         model, feeds = self.graph.cut(ports, known)
         return self.target.compile(model).infer(feeds)
+
+    def save(self, port: Port, known: Mapping[Port, Array], folder: Path) -> dict[str, Array]:
+        model, feeds = self.graph.cut([port], known)
+        inputs = {f"input_{index}": feed for index, feed in enumerate(feeds)}
+        for parameter, name in zip(model.get_parameters(), inputs, strict=True):
+            parameter.output(0).set_names({name})
+        model.output(0).set_names({"output"})
+        ov.save_model(model, folder / self.saved_as[0], compress_to_fp16=False)
+        start_folder(dumps := folder / self.saved_as[1])
+        write_ieb(dumps / f"#{FIRST_OUTPUT}_output.ieb", known[port])
+        return inputs

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pytest_hwparity.device import DeviceUnavailable
+from pytest_hwparity.families.models import bind_inputs, join_settings
 from pytest_hwparity.families.openvino.runtime import VERSION, ov, raise_if_lost
 from pytest_hwparity.families.openvino.tensor_type import FORMAT_NAMES
 from pytest_hwparity.families.staging import native_bytes
@@ -41,12 +41,6 @@ def fill(tensor: Any, array: Array) -> None:
         tensor.data.reshape(-1).view(np.uint8)[:] = native_bytes(array)
 
 
-def model_file(path: Path) -> Path:
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no model file at {path}; give the path of an IR or ONNX file")
-    return path
-
-
 @dataclass(frozen=True)
 class Target:
     """A device and its configuration."""
@@ -56,7 +50,7 @@ class Target:
     config: Mapping[str, Any]
 
     def __str__(self) -> str:
-        return ",".join([self.device, *(f"{key}={value}" for key, value in self.config.items())])
+        return join_settings(self.device, self.config)
 
     def compile(self, model: Any) -> CompiledModel:
         return CompiledModel(self, model)
@@ -106,15 +100,8 @@ class CompiledModel:
     def _bind(self, by_position: tuple[Any, ...], by_name: dict[str, Any]) -> list[tuple[Any, Any]]:
         ports = list(self.compiled.inputs)
         names = [_port_name(port, index) for index, port in enumerate(ports)]
-        given = dict(enumerate(by_position))
-        for name, tensor in by_name.items():
-            given[next((i for i, port in enumerate(ports) if name in port.names), -1)] = tensor
         # OpenVINO would run a missing input on whatever its buffer holds.
-        if sorted(given) != list(range(len(ports))) or len(by_position) + len(by_name) != len(ports):
-            raise TypeError(
-                f"the model's inputs are {names}, but it was given {len(by_position)} by position "
-                f"and {list(by_name)} by name; give each input once"
-            )
+        given = bind_inputs(names, by_position, by_name, [port.names for port in ports])
         for index, port in enumerate(ports):
             tensor = given[index]
             if not isinstance(tensor, ov.Tensor):

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import argparse
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_hwparity.cli.arguments import limit
+from pytest_hwparity.cli.model_runs import add_run_options, on_devices, shapes_of
 from pytest_hwparity.cli.output import make_way_for_page, show
-from pytest_hwparity.families.openvino.commands import add_run_options, require_openvino, shapes_of
 
 _VIEWER = Path("dump-check.html")
 
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="VERSION[,VERSION]",
         help="the release that wrote the dumps, or each side's, where the files leave their types open",
     )
-    add_run_options(parser)
+    add_run_options(parser, "GPU or CPU,INFERENCE_PRECISION_HINT=bf16")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -43,16 +44,15 @@ def run(arguments: argparse.Namespace) -> int:
 def _dump(arguments: argparse.Namespace, folder: Path) -> int:
     if arguments.model is None:
         raise ValueError(f"give -m MODEL to dump into {folder}, or a second dump to compare it with")
-    require_openvino()
+    _require_openvino()
     from pytest_hwparity.blame.report import left_out_lines, ran_on
-    from pytest_hwparity.families.openvino.commands._isolation import on_devices
     from pytest_hwparity.families.openvino.dumping import dump_model
     from pytest_hwparity.families.openvino.readers import ieb_paths
     from pytest_hwparity.files.versions import FORMAT_VERSION
 
     what = arguments.ports, arguments.inputs, shapes_of(arguments.shape), arguments.memory
     work = partial(dump_model, arguments.model, folder, arguments.device, *what)
-    dumped = on_devices(work, [arguments.device], arguments.timeout)
+    dumped = on_devices(work, "openvino", [arguments.device], arguments.timeout)
     report = {"format": "hwparity-dump", "version": FORMAT_VERSION, **dumped}
     report |= {"folder": str(folder), "files": len(ieb_paths(folder))}
     lines = [
@@ -76,13 +76,18 @@ def _compare(arguments: argparse.Namespace) -> int:
     comparison = DumpComparison(first, second, arguments.ov_version, arguments.rtol, arguments.atol)
     outputs: set[str] = set()
     if first.is_dir() and arguments.model:
-        require_openvino()
-        from pytest_hwparity.families.openvino.commands._isolation import on_devices
+        _require_openvino()
         from pytest_hwparity.families.openvino.dumping import output_layers
 
-        outputs = on_devices(partial(output_layers, arguments.model), [], arguments.timeout)
+        outputs = on_devices(partial(output_layers, arguments.model), "openvino", [], arguments.timeout)
     report = comparison.report(outputs, draw=bool(page))
     if page:
         write_page(page, "openvino/dumps.html", report=report)
     show(report, [*dump_lines(report), *([f"viewer: {page}"] if page else [])], arguments.json)
     return 0 if report["passed"] else 1
+
+
+def _require_openvino() -> None:
+    found = find_spec("openvino")
+    if found is None or found.origin is None:
+        raise ValueError("reading a model needs OpenVINO: install pytest-hwparity with its openvino extra")

@@ -4,9 +4,10 @@ import os
 import resource
 import signal
 import time
+from functools import partial
 
-from pytest_hwparity.families.openvino.device import target_named
-from pytest_hwparity.families.openvino.layers import blame_layers
+from pytest_hwparity.blame.search import blame
+from pytest_hwparity.families.openvino.layers import open_sides
 from pytest_hwparity.families.openvino.model import Target
 from pytest_hwparity.families.openvino.runtime import ov
 
@@ -41,4 +42,4 @@ def blame_failing_at(layer, fail, options, steps):
                 fail()
             return super().compile(model)
 
-    return blame_layers(options, Failing(ov.Core(), "CPU", {}), target_named, steps)[0]
+    return blame(options, partial(open_sides, Failing(ov.Core(), "CPU", {})), steps)[0]

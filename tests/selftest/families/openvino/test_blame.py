@@ -23,11 +23,11 @@ def single(build, kind=np.float32, shape=(4, 16)):
     return ov.Model([build(x)], [x])
 
 
-def test_a_match_says_what_ran_and_taps_nothing(cpu):
+def test_a_match_says_what_ran_and_judges_every_layer(cpu):
     report = cpu.check_layers(perceptron(), reference="CPU,INFERENCE_NUM_THREADS=1")
     assert report["summary"] == "match: 1 output on CPU in f32"
     assert report["reference"]["asked"] == "CPU,INFERENCE_NUM_THREADS=1"
-    assert report["blamed"] == report["layers"] == []
+    assert (report["blamed"], len(report["layers"])) == ([], 8)
 
 
 def test_only_the_guilty_layer_is_blamed_though_all_after_it_are_off(blame):

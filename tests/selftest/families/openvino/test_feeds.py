@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from pytest_hwparity.blame import feeds
 from tests.selftest.families.openvino.graphs import ops, ov
 
-feeds = pytest.importorskip("pytest_hwparity.families.openvino.feeds")
+graph = pytest.importorskip("pytest_hwparity.families.openvino.graph")
 
 
 def embedding():
@@ -21,7 +22,10 @@ def embedding():
 
 def drawn(given=None, shapes=None, seed=0):
     return feeds.feeds_for(
-        embedding(), given, {"": (1, 4000)} if shapes is None else shapes, feeds.suited(seed)
+        graph.signature_of(embedding()),
+        given,
+        {"": (1, 4000)} if shapes is None else shapes,
+        feeds.suited(seed),
     )
 
 

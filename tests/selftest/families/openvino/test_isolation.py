@@ -16,17 +16,17 @@ crashing = pytest.importorskip("tests.selftest.families.openvino.crashing")
 
 @pytest.fixture
 def failing(tmp_path):
-    from pytest_hwparity.families.openvino.layers import LayerOptions
+    from pytest_hwparity.blame.options import ModelOptions
 
     bad = saved(perceptron({"dense1": 1.01}, depth=2), tmp_path / "bad.xml")
-    options = LayerOptions(bad, saved(perceptron(depth=2), tmp_path / "good.xml"))
+    options = ModelOptions(bad, saved(perceptron(depth=2), tmp_path / "good.xml"))
     return lambda layer, fail: partial(crashing.blame_failing_at, layer, fail, options)
 
 
 def isolated(work, seconds=600, lease=None):
-    from pytest_hwparity.families.openvino.commands._isolation import isolated
+    from pytest_hwparity.cli.model_runs import isolated
 
-    return isolated(work, lease or Lease(), seconds, lambda step, done: None)
+    return isolated(work, "openvino", lease or Lease(), seconds, lambda step, done: None)
 
 
 def test_a_layer_that_crashes_when_tapped_is_listed_and_the_search_goes_on(failing):
@@ -45,9 +45,8 @@ def test_a_lost_device_gets_a_new_process(failing):
 
 def test_a_layer_that_is_refused_is_listed(failing):
     from pytest_hwparity.blame.steps import Steps
-    from pytest_hwparity.families.openvino.runtime import explain_or_raise
 
-    report = failing("tanh0", crashing.refuse)(Steps(explain_or_raise))
+    report = failing("tanh0", crashing.refuse)(Steps())
     assert report["blamed"] == ["dense1"]
     assert [layer["reason"] for layer in report["not_tapped"]] == ["unsupported output"]
 
@@ -101,7 +100,7 @@ def test_a_model_waits_for_its_card_and_quarantines_it_if_the_child_will_not_die
         if stranger.returncode is None:
             finish(stranger)
 
-    monkeypatch.setattr("pytest_hwparity.families.openvino.commands._isolation.say", say)
+    monkeypatch.setattr("pytest_hwparity.cli.model_runs.say", say)
     assert main(["layers", "m.xml", "--reference", "CPU"]) == 0
     assert said[0].startswith("waiting for openvino:CPU")
     assert said[-1].startswith("QUARANTINED: openvino:CPU") and "will not die" in said[-1]
