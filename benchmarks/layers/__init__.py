@@ -1,0 +1,1 @@
+"""Layer blame on pretrained models: what it finds, and what it costs."""
