@@ -182,7 +182,7 @@ def test_every_failure_is_in_the_report(suite):
     assert tests["test_unrelated"]["failures"][0]["rerun"].startswith("pytest test_it.py::test_unrelated")
     for text in ("6 of 7 tests failed, and 1 of the other tests", "no such kernel", "no such file"):
         assert text in page(suite)
-    assert page(suite).count('class="card failure"') == 7
+    assert page(suite).count('class="rerun"') == 7
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
