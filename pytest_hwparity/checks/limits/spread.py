@@ -255,7 +255,9 @@ class Limits:
         if math.isfinite(error):
             sizes = f"{number(error, allowed)} from the exact result, up to {number(allowed, error)} allowed"
             reason = f"beyond rounding: {sizes}: {words}"
-        return TensorVerdict(False, words, (reason,), int(beyond.sum()), worst), excused_special
+        return TensorVerdict(
+            False, words, (reason,), int(beyond.sum()), worst, offenders=beyond
+        ), excused_special
 
     def tabulated(self, fmt: Format) -> dict[str, Array]:
         """All that `judge` knows. A reproducer applies it with `within_rounding` in its script.py."""

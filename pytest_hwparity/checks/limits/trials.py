@@ -69,6 +69,10 @@ class Step:
     backward: bool = False
     #: A sum that a fused kernel takes from its saved 16-bit output, as attention does for softmax's gradient.
     saved: bool = False
+    #: The gradient of what was subtracted from a whole row, as softmax subtracts its maximum.
+    of_a_shift: bool = False
+    #: Whether the exact run found that gradient to be zero, so that a kernel has no need to compute it.
+    vanishes: bool = False
 
 
 @dataclass(frozen=True)
@@ -126,7 +130,11 @@ class Trial:
         return fmt.kind == "float" and (fmt.bits <= 8 or self.arithmetic.exact_casts)
 
     def _results(self, step: Step, compute: Compute, operands: list[Array]) -> list[Array]:
-        return compute(operands)
+        results = compute(operands)
+        if step.of_a_shift:
+            total, term = (abs(x[0]).max(initial=0, where=np.isfinite(x[0])) for x in (results, operands))
+            step.vanishes = bool(total <= 1e-10 * term)
+        return results
 
 
 class Noise(Trial):
@@ -179,6 +187,9 @@ class Noise(Trial):
             return compute([self._nudged(operand, 1.5 * _ARITHMETIC) for operand in operands])
         if kind in (Kind.SUM, Kind.PRODUCT):
             results, sizes = compute(operands), compute([abs(operand) for operand in operands])
+            if step.vanishes and self.number % 2:
+                # Computed, it would cancel the errors of its terms. A kernel that omits it keeps them.
+                return [np.asarray(results[0] * 0)]
             if step.saved and (storage := self.arithmetic.storage) and results[0].size:
                 # The terms of that other sum are out of sight, and are alike from row to row.
                 size = sizes[0] + np.nan_to_num(sizes[0], posinf=0).mean()

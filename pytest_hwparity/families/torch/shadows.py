@@ -163,7 +163,8 @@ class _Call:
         self.step = Step(self.traits.name, self._kind(args, kwargs), terms=self._terms(args, tensors))
         node = torch._C._current_autograd_node()
         self.step.backward = node is not None
-        self.step.saved = self.step.kind is Kind.SUM and node is not None and node.name() in _SOFTMAX_NODES
+        summed_for = node.name() if node is not None and self.step.kind is Kind.SUM else ""
+        self.step.saved, self.step.of_a_shift = summed_for in _SOFTMAX_NODES, summed_for == "SubBackward0"
 
     def _template(self, value: Any) -> Any:
         if isinstance(value, tuple | list):

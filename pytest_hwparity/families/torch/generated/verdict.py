@@ -36,6 +36,8 @@ _BEYOND = ("shapes", "layouts", OTHER_FORMATS)
 _PROBLEM_NAMES = ("Model", "get_inputs", "get_init_inputs")
 #: How a kernel says that it does not take a call.
 _REFUSALS = (AssertionError, ValueError, NotImplementedError)
+# An error this small is one of precision, which other sizes would not cure.
+_TOO_SLIGHT_FOR_A_TILE_DB = 50
 # Triton's interpreter runs each program in Python.
 _STRETCH_ON_A_SIMULATOR = FITS // 8
 
@@ -155,6 +157,8 @@ class Judging:
                 return sizes, first
             except ParityError as error:
                 first = first or error
+                if error.comparison is not None and error.comparison.psnr_db > _TOO_SLIGHT_FOR_A_TILE_DB:
+                    break
         self._use(choices[0])
         if first:
             raise first

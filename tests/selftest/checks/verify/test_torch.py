@@ -39,6 +39,17 @@ def as_if_dense(tensor):
 ARGUMENTS = normal(8, 32), normal(32)
 
 
+def test_a_fused_softmax_need_not_differentiate_its_maximum():
+    def written_out(x):
+        powers = (x - x.amax(-1, keepdim=True)).exp()
+        return powers / powers.sum(-1, keepdim=True)
+
+    x = normal(8192, 2)
+    verify(lambda x: x.softmax(-1), written_out, (x,), **only("gradients"))
+    halved = failure(lambda x: x.half().float().softmax(-1), written_out, (x,), **only("gradients"))
+    assert "beyond rounding" in str(halved)
+
+
 def test_a_right_backward_passes_every_stage():
     right = product(lambda ctx, g, x, w: (g * w, (g * x).sum(0)))
     assert verify(right, reference, ARGUMENTS, smallest=True).axes["gradients"]["tried"] >= 3
