@@ -18,7 +18,7 @@ from pytest_hwparity.checks.limits.judge import Judge
 from pytest_hwparity.checks.limits.reference import Reference, widened
 from pytest_hwparity.checks.limits.spread import Spread, Terms
 from pytest_hwparity.checks.limits.trials import Arithmetic, Probe, Trial
-from pytest_hwparity.numerics.comparison import Comparison, subject
+from pytest_hwparity.numerics.comparison import Comparison, TensorVerdict, subject
 from pytest_hwparity.numerics.criteria import Criterion, optional_limit
 from pytest_hwparity.numerics.errors import WeakCheckWarning
 from pytest_hwparity.tensors.formats import FORMATS, Array, Format, format_of
@@ -112,7 +112,20 @@ class _Float64Judge(Judge):
             masks_by_multiplying=False,
         )
         super().__init__(reference, arithmetic, {name: Spread(x) for name, x in reference.outputs.items()})
-        self._run_more_trials()  # a reference that cannot be used is refused before any kernel runs
+        if any(step.name.startswith(("less", "greater")) for step in reference.survey.steps):
+            self._run_more_trials()  # if a mask decides its shapes, it is refused whatever the kernel gives
+
+    def _verdict(self, name: str, result: Array) -> tuple[TensorVerdict, Array]:
+        """Most right results are within the slack that every element has, which is quick to see."""
+        spread, fmt = self._spreads[name], format_of(result.dtype)
+        if self._runs == 1 and fmt.kind == "float" and spread.is_float and self.takes(name, fmt):
+            terms = self._terms(name, fmt)
+            slack = terms.floor + terms.relative * spread.size
+            is_near = (abs(widened(result).reshape(-1) - spread.values) <= slack).all()
+            # A limit is at most a few roundings wider, so zeros would fail here.
+            if is_near and fmt.bits >= 16 and (spread.size > 2 * slack + fmt.smallest_normal).any():
+                return TensorVerdict(True, terms.words), np.asarray(False)
+        return super()._verdict(name, result)
 
     def _outputs_of(self, trial: Trial) -> dict[str, Array]:
         outputs = self._reference.run(trial)
@@ -156,6 +169,8 @@ class _Float64Judge(Judge):
 
     def _passed(self, name: str, result: Array) -> None:
         """Warn of ties. There the jump stays whole, however small the nudge."""
+        if self._runs == 1:  # it passed with no trial, and so without the room that a jump gives
+            return
         spread, limits = self._spreads[name], self._limits_of(name, format_of(result.dtype))
         errors = np.abs(widened(result).reshape(-1) - spread.values)
         # A jump that the first trials set off has gone into the sigma.

@@ -13,7 +13,7 @@ import numpy as np
 
 from pytest_hwparity.family import parts
 from pytest_hwparity.tensors.dlpack import from_dlpack
-from pytest_hwparity.tensors.formats import FORMATS, Array
+from pytest_hwparity.tensors.formats import BY_DTYPE, FORMATS, Array
 
 # Keeps pytest from printing the arguments.
 __tracebackhide__ = True
@@ -110,7 +110,7 @@ def to_numpy(tensor: Any) -> Array:
     if is_instance(host, "numpy.ma", "MaskedArray"):
         raise masked_error(tensor)
     array = np.asarray(host)
-    if array.dtype.name in FORMATS:
+    if array.dtype in BY_DTYPE or array.dtype.name in FORMATS:
         return array
     if isinstance(tensor, int):
         raise TypeError("an int of more than 64 bits fits no format; convert it to a float, or split it")

@@ -117,6 +117,9 @@ FORMATS: dict[str, Format] = {
     )
 }
 
+#: numpy works out a dtype's name anew each time, which takes longer than a small tensor's arithmetic.
+BY_DTYPE = {fmt.dtype: fmt for fmt in FORMATS.values()}
+
 _SHORT_NAMES = {
     **{f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)},
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
@@ -131,6 +134,8 @@ def format_of(spec: Any) -> Format:
     """The format that a name ("bfloat16", "f32"), or any library's dtype, stands for."""
     if isinstance(spec, Format):
         return spec
+    if isinstance(spec, np.dtype) and spec in BY_DTYPE:
+        return BY_DTYPE[spec]
     if isinstance(spec, np.dtype | type):
         name = np.dtype(spec).name
     else:

@@ -36,6 +36,23 @@ def test_any_order_of_a_sum_passes_and_a_narrow_one_fails(recipe):
     assert not passes(lambda x: x.astype(BF16).cumsum(1)[:, -1].astype(F32), row_sums, x)
 
 
+def test_the_reference_runs_again_only_for_a_doubtful_result():
+    x, calls = make(), []
+
+    def reference(x):
+        calls.append(x)
+        return x / 3
+
+    def calls_for(kernel):
+        calls.clear()
+        return passes(kernel, reference, x), len(calls)
+
+    assert calls_for(lambda x: x / F32(3)) == (True, 1)
+    passed, count = calls_for(lambda x: x / F32(3.001))
+    assert not passed
+    assert count > 40
+
+
 def test_no_element_of_many_that_cancel_is_held_too_tightly():
     x = make(shape=(400_000,)) * F32(1000)
     y = np.nextafter(-x, 0)
