@@ -4,14 +4,21 @@ It imports this package only after pytest has, which would otherwise warn that i
 """
 
 import faulthandler
+import gc
 import json
 import os
 import sys
 import traceback
 from typing import Any
 
+_RARELY = 500_000
+
 
 def main() -> None:
+    # Importing torch makes a million objects that live for ever. Looking for garbage among them, as they
+    # are made and again at exit, would take a third of a short run.
+    usual, *older = gc.get_threshold()
+    gc.set_threshold(_RARELY, *older)
     with open(int(sys.argv[1]), "rb") as file:
         order = json.load(file)
     sys.path[:], sys.argv[:] = order["path"], order["argv"]
@@ -43,6 +50,11 @@ def main() -> None:
 
             self.child = Child(early_config, order, measurement)
             early_config.pluginmanager.register(self.child)
+
+        def pytest_collection_finish(self) -> None:
+            gc.freeze()
+            if gc.get_threshold()[0] == _RARELY:
+                gc.set_threshold(usual, *older)
 
     attach, raised = Attach(), False
     try:
