@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from types import MethodType
 from typing import Any
 
 import torch
@@ -18,6 +20,14 @@ class Allocating(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, allocate: Allocate, device: Any) -> None:
         super().__init__()
         self._allocate, self._device = allocate, device
+        if "torch._dynamo" in sys.modules:  # a compiled kernel must not compile this mode's own code
+            vars(self)["__torch_dispatch__"] = MethodType(
+                torch.compiler.disable(Allocating.__torch_dispatch__), self
+            )
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operator imports the compiler, which takes seconds
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
