@@ -216,6 +216,10 @@ class Device(ABC):
 
         return to_numpy(tensor).copy()
 
+    def duplicate(self, tensor: Any) -> Any:
+        """A copy of `tensor` that stays on the device, if its tensor type can screen it there. Else None."""
+        return None
+
     def write(self, tensor: Any, array: Array) -> None:
         """Overwrite `tensor` where it lies, with values of its own shape and format."""
         # A kernel may return a scalar or a read-only view, and neither can change later.

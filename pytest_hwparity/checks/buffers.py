@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pytest_hwparity.device import Device
+from pytest_hwparity.numerics.comparison import TensorComparison
 from pytest_hwparity.tensors.convert import to_numpy
 from pytest_hwparity.tensors.formats import Array, format_of
 from pytest_hwparity.tensors.trees import map_leaves, named_leaves
@@ -23,6 +24,8 @@ class Buffers:
 
     def __init__(self, device: Device, options: UploadOptions | None = None) -> None:
         self._device, self._options = device, options or {}
+        #: Results that have been downloaded: a copy on the device, and the one on the host.
+        self._known: list[tuple[Any, Array]] = []
 
     def upload(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
         options = _options_by_input(list(arrays), self._options)
@@ -35,7 +38,25 @@ class Buffers:
         if not named_leaves(outputs):
             raise TypeError(f"{source} returned no outputs, so nothing can be compared; return its results")
         remedy = "return device tensors, also those written in place"
-        return _convert(self._device.download, outputs, source, remedy)
+        return _convert(self._download_one, outputs, source, remedy)
+
+    def _download_one(self, tensor: Any) -> Array:
+        if self._known and (duplicate := self._device.duplicate(tensor)) is not None:
+            for known, array in self._known:
+                if identical(duplicate, known):
+                    return array.copy()
+        return self._device.download(tensor)
+
+    def remember(self, outputs: Any, downloaded: Any) -> None:
+        """From now on, a result that the device can show to have the same bits is not downloaded."""
+        for tensor, array in zip(*(named_leaves(x).values() for x in (outputs, downloaded)), strict=True):
+            if (duplicate := self._device.duplicate(tensor)) is not None:
+                self._known.append((duplicate, array))
+
+    def snapshot(self, tensor: Any) -> Any:
+        """What `tensor` holds now: on the device if it can be compared there, and else on the host."""
+        duplicate = self._device.duplicate(tensor)
+        return self._device.download(tensor) if duplicate is None else duplicate
 
     def write(self, tensors: Mapping[str, Any], arrays: Mapping[str, Array]) -> Mapping[str, Any]:
         """The tensors that now hold `arrays`: the same ones, unless the device's are immutable."""
@@ -93,6 +114,21 @@ def _convert(convert: Callable[[Any], Any], tree: Any, source: str, remedy: str)
         return map_leaves(convert, tree)
     except TypeError as error:
         raise TypeError(f"{source} returned something unusable ({error}); {remedy}") from None
+
+
+def identical(one: Any, other: Any) -> bool:
+    """Whether two trees of tensors hold the same bits in the same shapes. It stays where they both are."""
+    ours, theirs = named_leaves(one), named_leaves(other)
+    return ours.keys() == theirs.keys() and all(_same_bits(ours[name], theirs[name]) for name in ours)
+
+
+def _same_bits(a: Any, b: Any) -> bool:
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    if isinstance(a, np.ndarray | np.generic) and a.nbytes <= 1 << 20:
+        return bool(a.tobytes() == b.tobytes())
+    with np.errstate(all="ignore"):
+        return 0 in a.shape or TensorComparison(a, b).screen.same_bits()
 
 
 def output_poison(like: Array, right: Array) -> Array:

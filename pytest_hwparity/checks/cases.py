@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pytest_hwparity.checks.buffers import Buffers, UploadOptions, harmless_variant, host_copies
+from pytest_hwparity.checks.buffers import identical as identical
 from pytest_hwparity.checks.within_rounding import within_rounding
 from pytest_hwparity.device import Device, NotTraceable
 from pytest_hwparity.numerics.assertions import Accept, as_criterion, assert_bitwise
-from pytest_hwparity.numerics.criteria import Bitwise, Criterion
+from pytest_hwparity.numerics.criteria import Criterion
 from pytest_hwparity.tensors.formats import Array, format_of
 from pytest_hwparity.tensors.trees import map_leaves, named_leaves
 
@@ -146,6 +147,7 @@ class Cases:
         if self._check.baseline is not None:
             result = case.call(self._baseline, self._buffers.upload(case.tensors))
             answers[BASELINE] = Answer(self._buffers.download(result, BASELINE), criterion)
+            self._buffers.remember(result, answers[BASELINE].tensors)
             self.held.append(result)
         return replace(case, answers=answers)
 
@@ -187,15 +189,3 @@ class Cases:
 
 def _is_plain(value: Any) -> bool:
     return value is None or (isinstance(value, int | float | complex) and not isinstance(value, np.generic))
-
-
-def identical(one: Any, other: Any) -> bool:
-    """Whether two trees of arrays hold the same bits in the same shapes. Quick for small ones."""
-    ours, theirs = named_leaves(one), named_leaves(other)
-    return ours.keys() == theirs.keys() and all(_same_array(ours[name], theirs[name]) for name in ours)
-
-
-def _same_array(a: Array, b: Array) -> bool:
-    if (a.shape, a.dtype) != (b.shape, b.dtype):
-        return False
-    return a.tobytes() == b.tobytes() if a.nbytes <= 1 << 20 else bool(Bitwise().evaluate(a, b).passed)

@@ -29,6 +29,7 @@ from pytest_hwparity.device import (
 )
 from pytest_hwparity.families.cpu import host_description
 from pytest_hwparity.families.staging import native_bytes
+from pytest_hwparity.families.torch import tensor_type
 from pytest_hwparity.families.torch.traces import GraphTrace, OperatorTrace
 from pytest_hwparity.families.torch.triton import following
 from pytest_hwparity.tensors.formats import Array, format_of
@@ -37,6 +38,8 @@ DEVICE_NODES = Path("/dev")
 
 # Before this, a failed capture leaves the allocator and the generator as if it were still under way.
 _RECOVERS_FROM_A_FAILED_CAPTURE = (2, 14)
+# In bytes. Copies of larger tensors might leave the kernel no room.
+_LARGEST_DUPLICATE = 256 << 20
 # Python names it from 3.13. This is Linux's value on x86 and Arm.
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 
@@ -135,6 +138,12 @@ class TorchDevice(Device):
     def download(self, tensor: Any) -> Array:
         self._synchronize()  # a copy waits for its own stream only
         return super().download(tensor)
+
+    def duplicate(self, tensor: Any) -> Any:
+        if not tensor_type.is_screened(tensor) or tensor.nbytes > _LARGEST_DUPLICATE:
+            return None
+        self._synchronize()
+        return tensor.detach().clone()
 
     def capture(self, record: Callable[..., Any], buffers: Sequence[Any]) -> Trace:
         if self._launches.simulator:

@@ -39,13 +39,16 @@ class TorchTensors(TensorType):
         return array
 
     def screen(self, actual: Any, expected: Any) -> TorchScreen | None:
-        plain = {sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter}
-        on_one_accelerator = actual.device == expected.device and actual.device.type in DEVICE_TYPES
-        return (
-            TorchScreen(actual, expected)
-            if on_one_accelerator and {type(actual), type(expected)} <= plain
-            else None
-        )
+        together = is_screened(actual) and is_screened(expected) and actual.device == expected.device
+        return TorchScreen(actual, expected) if together else None
+
+
+def is_screened(value: Any) -> bool:
+    """Whether it is a plain tensor, on a device that can judge it."""
+    torch = sys.modules["torch"]
+    if type(value) not in (torch.Tensor, torch.nn.Parameter) or value.device.type not in DEVICE_TYPES:
+        return False
+    return value.layout == torch.strided and not value.is_nested
 
 
 def _format(tensor: Any) -> Format:
