@@ -51,7 +51,7 @@ def test_rows_verdicts_and_the_page(hwparity):
         ("gelu", "float32", "unsupported"),
     ]
     assert (code, report["kind"]) == (1, "stand-in")
-    red = re.findall(r'stroke="#b3261e"[^>]* d="([^"]*)"', Path("page.html").read_text())
+    red = re.findall(r'stroke-linecap="round" d="([^"]*)"', Path("page.html").read_text())[1::2]
     assert [bool(points) for points in red] == [True, False]
 
 
