@@ -8,11 +8,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatch
+from fnmatch import fnmatch, fnmatchcase
+from functools import partial
 from pathlib import Path, PurePosixPath
 
+from pytest_hwparity.files.foreign import is_polygraphy
+from pytest_hwparity.files.ordering import merged_order, natural_order
 from pytest_hwparity.files.readers import (
     CONTAINERS,
+    FOREIGN,
     PICKLES,
     as_text,
     first_bytes,
@@ -20,7 +24,9 @@ from pytest_hwparity.files.readers import (
     readers,
     share_of_numbers,
 )
+from pytest_hwparity.files.shards import read_shards, weight_map, whole_name
 from pytest_hwparity.files.stored import BadFile, Layout, Shape, Stored
+from pytest_hwparity.files.text import Text
 from pytest_hwparity.tensors.formats import Array, Format
 
 Match = tuple[Stored | None, Stored | None]
@@ -40,23 +46,70 @@ class Source:
     unread: list[str] = field(default_factory=list)
     documents: list[str] = field(default_factory=list)
     excluded: list[str] = field(default_factory=list)
+    #: Why each of the unread files that were tried could not be read.
+    problems: list[str] = field(default_factory=list)
+    sharded: bool = False
 
 
 def read_source(path: Path, layout: Layout, exclude: Sequence[str] = ()) -> Source:
     """A file, or a folder with its subfolders. `exclude` has patterns for paths below the folder."""
     if not path.is_dir():
-        return Source(path, {"": read_file(path, layout)})
+        return Source(path, {"": read_file(path, layout)}, sharded=weight_map(path) is not None)
     source, readable = Source(path), readers().keys() | PICKLES
-    for file in _walk(path, ()):
-        name, suffix = file.relative_to(path).as_posix(), file.suffix.lower()
+    names = [file.relative_to(path).as_posix() for file in _walk(path, ())]
+    source.excluded = [name for name in names if _is_excluded(name, exclude)]
+    done = {*source.excluded}
+    for name in names:
+        if name not in done:
+            done |= _add_checkpoint(source, PurePosixPath(name), layout)
+    for name in (name for name in names if name not in done):
+        file = path / name
+        suffix = file.suffix.lower()
         named_as_document = suffix in _DOCUMENTS or file.name.lower() in _DOCUMENT_NAMES
-        if _is_excluded(name, exclude):
-            source.excluded.append(name)
+        if suffix in FOREIGN:
+            _add_foreign(source, name, layout)
         elif suffix in readable or (layout.format and not named_as_document and suffix not in CONTAINERS):
-            source.files[name] = read_file(file, layout)
+            _add(source, name, read_file(file, layout))
         else:
             (source.unread if _may_hold_tensors(file) else source.documents).append(name)
     return source
+
+
+def _add(source: Source, name: str, tensors: dict[str, Stored]) -> None:
+    if source.files.setdefault(name, tensors) is not tensors:
+        raise BadFile(f"{source.path} has {name} both whole and in shards; leave one out with --exclude")
+
+
+def _add_checkpoint(source: Source, name: PurePosixPath, layout: Layout) -> set[str]:
+    """If `name` is an index, add its shards as one file. Gives the files that this has dealt with."""
+    index = source.path / name
+    if not index.is_file() or (shards := weight_map(index)) is None:
+        return set()
+    excluded = {*source.excluded}
+    wanted = {tensor: shard for tensor, shard in shards.items() if str(name.parent / shard) not in excluded}
+    tensors = read_shards(index, wanted, partial(read_file, layout=layout))
+    if tensors:
+        _add(source, str(name.parent / whole_name(index, shards)), tensors)
+        source.sharded = True
+    return {str(name), *(str(name.parent / shard) for shard in shards.values())}
+
+
+def _add_foreign(source: Source, name: str, layout: Layout) -> None:
+    """One that cannot be read may still have the same bytes as its twin, so it stops nothing yet."""
+    file = source.path / name
+    suffix = file.suffix.lower()
+    if suffix in _DOCUMENTS and not (suffix == ".json" and file.is_file() and is_polygraphy(file)):
+        suspect = _may_hold_tensors(file)
+        if not suspect or suffix == ".json":
+            (source.unread if suspect else source.documents).append(name)
+            return
+    try:
+        tensors = read_file(file, layout)
+    except BadFile as error:
+        source.unread.append(name)
+        source.problems.append(str(error))
+    else:
+        _add(source, name, tensors)
 
 
 def _walk(folder: Path, above: tuple[str, ...]) -> Iterator[Path]:
@@ -103,14 +156,10 @@ def unchecked_files(actual: Source, expected: Source) -> list[Path]:
 
 def match_up(actual: Source, expected: Source) -> dict[str, Match]:
     """Both sides' tensors by name: the path without its suffix, then the name inside the file."""
-    # Where out.bin lies beside out.npy, only the suffix tells them apart.
-    shared = {
-        stem for side in (actual, expected) for stem, n in Counter(map(_stem, side.files)).items() if n > 1
-    }
-    got, want = (
-        {path if _stem(path) in shared else _stem(path): tensors for path, tensors in side.files.items()}
-        for side in (actual, expected)
-    )
+    got, want = _by_stem(actual, expected), _by_stem(expected, actual)
+    # A checkpoint is the same one however it is split, and whatever its files are called.
+    if (actual.sharded or expected.sharded) and len(got) == len(want) == 1 and got.keys() != want.keys():
+        got, want = (dict.fromkeys([""], *side.values()) for side in (got, want))
     # A tensor without a name goes with the only tensor of the other file.
     for file in got.keys() & want.keys():
         if len(got[file]) == len(want[file]) == 1 and "" in {*got[file], *want[file]}:
@@ -119,7 +168,23 @@ def match_up(actual: Source, expected: Source) -> dict[str, Match]:
     left, right = _by_name(actual, got), _by_name(expected, want)
     return {
         name: (_shaped(left.get(name), right.get(name)), _shaped(right.get(name), left.get(name)))
-        for name in sorted(left.keys() | right.keys(), key=_natural_order)
+        for name in merged_order(left, right)
+    }
+
+
+def _by_stem(side: Source, other: Source) -> dict[str, dict[str, Stored]]:
+    """Where out.bin lies beside out.npy, only the suffix tells them apart."""
+    twins = side.files.keys() & other.files.keys()
+    stems = [Counter(map(_stem, source.files)) for source in (side, other)]
+    lone = [Counter(map(_stem, source.files.keys() - twins)) for source in (side, other)]
+
+    def key(path: str) -> str:
+        stem = _stem(path)
+        is_clear = max(stems[0][stem], stems[1][stem]) == 1
+        return stem if is_clear or (path not in twins and lone[0][stem] == lone[1][stem] == 1) else path
+
+    return {
+        key(path): side.files[path] for path in sorted(side.files, key=lambda path: natural_order(key(path)))
     }
 
 
@@ -142,28 +207,59 @@ def _by_name(source: Source, files: dict[str, dict[str, Stored]]) -> dict[str, S
 
 
 def _shaped(tensor: Stored | None, other: Stored | None) -> Stored | None:
-    """A raw file that was given no shape takes the other side's."""
+    """A raw file that was given no shape, or a flat list of numbers, takes the other side's."""
     if tensor is None or other is None or other.shapeless or not tensor.shapeless:
+        return tensor
+    if tensor.size != other.size and isinstance(tensor, Text):
         return tensor
     if tensor.size != other.size:
         raise BadFile(
             f"{tensor.where} has a size of {tensor.size:,} elements, but {other.where} has shape "
             f"{other.shape}, which takes {other.size:,}; the file is truncated, or --dtype is wrong"
         )
-    return replace(tensor, shape=other.shape, load=lambda: tensor.load().reshape(other.shape))
+    return _reshaped(tensor, other.shape)
 
 
-def _natural_order(name: str) -> tuple[str, str]:
-    """layer2 before layer10."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name
+def _reshaped(tensor: Stored, shape: Shape) -> Stored:
+    return replace(tensor, shape=shape, load=lambda: tensor.load().reshape(shape))
+
+
+def select(matches: dict[str, Match], only: Sequence[str], skip: Sequence[str]) -> dict[str, Match]:
+    """A pattern may give a tensor's whole name, or what follows any slash in it."""
+
+    def fits(name: str, pattern: str) -> bool:
+        # A name such as "out[0]" is also a pattern, for "out0".
+        return f"/{name}".endswith(f"/{pattern}") or fnmatchcase(f"/{name}", f"*/{pattern}")
+
+    for pattern in only:
+        if not any(fits(name, pattern) for name in matches):
+            raise BadFile(
+                f"--only {pattern} fits no tensor; the names begin with {', '.join(list(matches)[:5])}"
+            )
+    return {
+        name: match
+        for name, match in matches.items()
+        if (not only or any(fits(name, pattern) for pattern in only))
+        and not any(fits(name, pattern) for pattern in skip)
+    }
+
+
+def squeezed(match: Match) -> Match:
+    """Both tensors without their axes of length one, if they differ in nothing else."""
+    actual, expected = match
+    if actual is None or expected is None or actual.shape == expected.shape:
+        return match
+    shape, theirs = (tuple(side for side in tensor.shape if side != 1) for tensor in (actual, expected))
+    return (_reshaped(actual, shape), _reshaped(expected, shape)) if shape == theirs else match
 
 
 def reconcile(sources: Sequence[Source], layout: Layout) -> list[str]:
     """Refuse a layout that fits no tensor, or read bit patterns as its format. Gives the notes on that."""
     fmt, notes = layout.format, []
-    if not any(tensor.is_raw for tensor in _tensors(sources)):
-        if fmt:
-            notes += [_read_as(source, fmt) for source in sources if _only_bit_patterns(source, fmt)]
+    undescribed = [tensor for tensor in _tensors(sources) if tensor.is_raw]
+    if fmt and all(isinstance(tensor, Text) for tensor in undescribed):
+        notes += [_read_as(source, fmt) for source in sources if _only_bit_patterns(source, fmt)]
+    if not undescribed:
         _refuse_contradiction(_tensors(sources), layout)
     if fmt and (integers := [tensor.where for tensor in _tensors(sources) if _could_be_bits(tensor, fmt)]):
         more = f" and {len(integers) - 1:,} more" * (len(integers) > 1)
@@ -176,9 +272,8 @@ def _tensors(sources: Iterable[Source]) -> list[Stored]:
 
 
 def _could_be_bits(tensor: Stored, fmt: Format) -> bool:
-    return fmt.kind == "float" and any(
-        held.kind == "int" and held.bits == fmt.bits for held in tensor.formats
-    )
+    as_wide = any(held.kind == "int" and held.bits == fmt.bits for held in tensor.formats)
+    return fmt.kind == "float" and as_wide and not isinstance(tensor, Text)
 
 
 def _only_bit_patterns(source: Source, fmt: Format) -> bool:

@@ -143,12 +143,12 @@ def _read_header(where: str, file: IO[bytes], size: int, layout: Layout) -> _Hea
         shape, fortran, dtype = read(text)
     except Exception as error:  # numpy lets its parsers' own errors through
         raise BadFile(f"{where}: its header is truncated or damaged: {error!s:.200}") from None
-    dtype, shape = _element_type(where, dtype, layout), checked_shape(where, shape)
+    dtype, shape = element_type(where, dtype, layout), checked_shape(where, shape)
     require_bytes(where, math.prod(shape) * dtype.itemsize, size - text.tell())
     return _Header(dtype, shape, text.tell(), "F" if fortran else "C")
 
 
-def _element_type(where: str, dtype: np.dtype[Any], layout: Layout) -> np.dtype[Any]:
+def element_type(where: str, dtype: np.dtype[Any], layout: Layout) -> np.dtype[Any]:
     if dtype.hasobject:
         raise BadFile(f"{where} holds Python objects in {PICKLE_REFUSED}")
     if dtype.name in FORMATS:

@@ -19,27 +19,37 @@ from pathlib import Path
 from typing import Any
 
 from pytest_hwparity.family import parts
+from pytest_hwparity.files import foreign
 from pytest_hwparity.files.npy import NPY_MAGIC, PICKLE_REFUSED, read_npy, read_npz, starts_as_pickle
 from pytest_hwparity.files.safetensors import read_safetensors
+from pytest_hwparity.files.shards import read_shards, weight_map
 from pytest_hwparity.files.stored import BadFile, Layout, Shape, Stored, checked_shape, map_array
+from pytest_hwparity.files.text import read_text, settle_text
 from pytest_hwparity.tensors.formats import Array, Format
 
 #: Checks a file's header and names each tensor. A format without names gives the name "".
 Reader = Callable[[Path, Layout], dict[str, Stored]]
 
-PICKLES = {".pkl", ".pickle", ".pt", ".pth", ".ckpt"}
+#: Files with these suffixes often hold something else, such as labels, and some need a library.
+FOREIGN: dict[str, Reader] = {
+    **dict.fromkeys((".pt", ".pth", ".ckpt"), foreign.read_torch),
+    ".pb": foreign.read_onnx_tensor,
+    ".gguf": foreign.read_gguf,
+    **dict.fromkeys((".h5", ".hdf5"), foreign.read_hdf5),
+    ".mat": foreign.read_matlab,
+    **dict.fromkeys((".csv", ".tsv", ".txt"), read_text),
+    ".json": foreign.read_polygraphy,
+}
+PICKLES = {".pkl", ".pickle"}
 #: Formats that may hold tensors, and that we cannot read.
 CONTAINERS = {
     suffix: name
     for name, suffixes in {
-        "a GGUF file": ".gguf",
-        "a MATLAB file": ".mat",
-        "an HDF5 file": ".h5 .hdf5 .hdf .keras",
+        "an HDF4 file or a Keras model": ".hdf .keras",
         "a netCDF file": ".nc",
-        "a protobuf message": ".pb .onnx .protobuf",
+        "a protobuf message": ".onnx .protobuf",
         "a TensorFlow Lite model": ".tflite",
         "an Arrow or Parquet table": ".parquet .arrow .feather",
-        "a table of text": ".csv .tsv",
         "an image": ".png .jpg .jpeg .tif .tiff .bmp .exr .pgm .ppm .pfm",
         "a sound file": ".wav .flac",
         "a compressed file or an archive": ".gz .tgz .bz2 .xz .zst .7z .tar .zip",
@@ -51,6 +61,9 @@ CONTAINERS = {
 _SIGNATURES = {
     ".npy": NPY_MAGIC,
     ".safetensors": rb'.{4}\0{4}\{"',
+    # A zip archive that starts with a pickle, or torch's older form.
+    ".pt": rb"PK\x03\x04.{26}[^/]*/data\.pkl"
+    rb"|\x80.(\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19",
     ".gguf": rb"GGUF",
     ".mat": rb"MATLAB \d\.\d MAT-file",
     ".h5": rb"\x89HDF\r\n",
@@ -67,7 +80,6 @@ _PROTOBUF = re.compile(
     rb"|\x08[\x01-\x18]\x12[\x04-\x7f]\x12[\x02-\x06]\x08"
     rb"|\x08[\x03-\x0f]\x12[\x04-\x3f][ -~]{4}"
 )
-_OLD_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?[fj]?|[-+]?(nan|inf)|(0x)?[a-f]*\d[0-9a-f]*", re.I)
 _FIRST_BYTES = 4096
 _CONVERT = "convert it to .npy or .safetensors"
@@ -85,16 +97,20 @@ def _table(name: str, ours: dict[str, Any]) -> dict[str, Any]:
 def readers() -> dict[str, Reader]:
     """By suffix."""
     ours = {".npy": read_npy, ".npz": read_npz, ".safetensors": read_safetensors}
-    return _table("READERS", ours | dict.fromkeys((".bin", ".raw", ".dat"), read_raw))
+    return _table("READERS", ours | FOREIGN | dict.fromkeys((".bin", ".raw", ".dat"), read_raw))
 
 
 def read_file(path: Path, layout: Layout) -> dict[str, Stored]:
-    """Check a file's header. No data is read until `Stored.load`."""
+    """A file's tensors, in the order of saving. Where the format allows, data waits for `Stored.load`."""
     if not path.exists():
         raise BadFile(f"{path} does not exist")
     if not path.is_file():
         raise BadFile(f"{path} is not a regular file, so it cannot be mapped; save it to disk first")
     suffix, table = path.suffix.lower(), readers()
+    if (shards := weight_map(path)) is not None:
+        return read_shards(path, shards, partial(read_file, layout=layout))
+    if first_bytes(path).startswith(b"version https://git-lfs"):
+        raise BadFile(f"{path} is a Git LFS pointer, not the file itself; run git lfs pull")
     if table.get(suffix, read_raw) is not read_raw:
         return table[suffix](path, layout)
     if suffix in PICKLES:
@@ -110,15 +126,15 @@ def read_file(path: Path, layout: Layout) -> dict[str, Stored]:
 
 
 def settle(
-    actual: Stored, expected: Stored, passes: Callable[[Array, Array], bool]
+    actual: Stored, expected: Stored, passes: Callable[[Array, Array], bool], told: Format | None
 ) -> tuple[Stored, Stored, list[str]]:
-    """The pair with any format that its files leave open fixed by their family, and notes on that."""
+    """The pair with any format that its files leave open fixed, and notes on that."""
     notes = []
     for part in _family_parts():
         if hasattr(part, "settle"):
             actual, expected, said = part.settle(actual, expected, passes, "give the format with --dtype")
             notes += said
-    return actual, expected, notes
+    return (*settle_text(actual, expected, told), notes)
 
 
 def read_raw(path: Path, layout: Layout) -> dict[str, Stored]:
@@ -169,10 +185,8 @@ def _refuse_container(path: Path, start: bytes) -> None:
     if start.startswith(b"PK\x03\x04"):
         raise BadFile(
             f"{path} is a zip archive, not raw elements. If numpy.savez wrote it, name it .npz; "
-            f"if torch.save did, it holds {PICKLE_REFUSED}"
+            "if torch.save did, name it .pt"
         )
-    if _OLD_TORCH_MAGIC in start[:32]:
-        raise BadFile(f"{path} is {PICKLE_REFUSED}")
     if start.startswith(b"version https://git-lfs"):
         raise BadFile(f"{path} is a Git LFS pointer, not the file itself; run git lfs pull")
     if suffix := _suffix_by_signature(start):
@@ -188,14 +202,17 @@ def _refuse_lookalike(path: Path, start: bytes, fmt: Format | None) -> None:
             if file.read() == b".":
                 raise BadFile(f"{path} is {PICKLE_REFUSED}. {if_raw}")
     if _PROTOBUF.match(start):
-        raise BadFile(f"{path} looks like a protobuf message, not raw elements; {_CONVERT}. {if_raw}")
+        raise BadFile(
+            f"{path} looks like a protobuf message, not raw elements; name it .pb if it is an ONNX tensor, "
+            f"or {_CONVERT}. {if_raw}"
+        )
     text = as_text(start) or ""
     # Many wide elements are hardly ever all printable. A few may be, and so are the bytes of a dull image.
     could_be_chance = len(text) < 32 or (fmt is not None and fmt.dtype.itemsize == 1)
     if re.search(r"[0-9][\s,;\]]", text) and (not could_be_chance or share_of_numbers(text) > 0.5):
         raise BadFile(
             f"{path} looks like text, not raw elements: it starts {text[:24]!r}; "
-            f"write the elements' bytes, or convert it with numpy.loadtxt and numpy.save. {if_raw}"
+            f"name it .txt to read it as a table of numbers. {if_raw}"
         )
 
 

@@ -9,11 +9,13 @@ import json
 import math
 from collections.abc import Mapping
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pytest_hwparity.files.ordering import natural_order
 from pytest_hwparity.files.stored import BadFile, Layout, Stored, checked_shape, map_array, require_bytes
 from pytest_hwparity.files.versions import FORMAT_VERSION, require_known_version
 from pytest_hwparity.tensors.blocks import native
@@ -69,7 +71,7 @@ def read_facts(path: Path) -> dict[str, Any]:
 
 def read_safetensors(path: Path, layout: Layout | None = None) -> dict[str, Stored]:
     entries, facts, start = _read_header(path)
-    tensors, spans = {}, []
+    tensors, spans = {}, {}
     for name, entry in entries.items():
         where = f'{path}, tensor "{name}"'
         try:
@@ -84,14 +86,19 @@ def read_safetensors(path: Path, layout: Layout | None = None) -> dict[str, Stor
         require_bytes(where, math.prod(shape) * fmt.dtype.itemsize, end - begin)
         load = partial(map_array, path, fmt.dtype, shape, start + begin)
         tensors[name] = Stored(where, shape, load, formats=(fmt,))
-        spans.append((begin, end))
+        spans[name] = begin, end
     position = 0
-    for begin, end in sorted(spans):
+    for begin, end in sorted(spans.values()):
         if begin != position:
             raise BadFile(f"{path}: its header is damaged: the tensors overlap or leave a gap")
         position = end
     require_bytes(str(path), position, path.stat().st_size - start)
-    return tensors
+    saved = sorted(spans, key=spans.__getitem__)
+    # The library sorts by type and then by name, which says nothing of the order of computing.
+    runs = [list(names) for _, names in groupby(saved, lambda name: entries[name]["dtype"])]
+    if all(run == sorted(run) for run in runs) and len(runs) == len({e["dtype"] for e in entries.values()}):
+        saved.sort(key=natural_order)
+    return {name: tensors[name] for name in saved}
 
 
 def _read_header(path: Path) -> tuple[dict[str, Any], dict[str, Any], int]:

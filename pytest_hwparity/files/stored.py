@@ -35,6 +35,8 @@ class Stored:
     shapeless: bool = False
     formats: tuple[Format, ...] = ()
     is_raw: bool = False
+    #: What the user should know of how the file was read.
+    notes: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -47,14 +49,17 @@ class Layout:
 
     format: Format | None = None
     shape: Shape | None = None
+    #: The decimal mark, "." or ",", of a text file that could have either.
+    decimal: str = ""
 
     @classmethod
-    def parse(cls, dtype: str | None, shape: str | None) -> Layout:
+    def parse(cls, dtype: str | None, shape: str | None, decimal: str | None = None) -> Layout:
         try:
             fmt = None if dtype is None else format_of(dtype)
         except TypeError as error:
             raise ValueError(f"--dtype: {error}") from None
-        return cls(fmt, None if shape is None else _parse_shape(shape))
+        mark = {None: "", "point": ".", "comma": ","}[decimal]
+        return cls(fmt, None if shape is None else _parse_shape(shape), mark)
 
 
 def _parse_shape(text: str) -> Shape:

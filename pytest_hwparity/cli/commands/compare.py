@@ -1,8 +1,8 @@
 """Compare two tensor files, or two folders of them.
 
-Reads .npy, .npz, .safetensors and raw files, and the formats that device families add. The check is bitwise
-unless limits are given; then all of them must hold. Exits 0 for a match, 1 for a mismatch and 2 for unusable
-input.
+Reads numpy, safetensors, torch, ONNX, GGUF, HDF5, MATLAB and Polygraphy files, CSV and text, raw files, and
+the formats that device families add. The check is bitwise unless limits are given; then all of them must
+hold. Exits 0 for a match, 1 for a mismatch and 2 for unusable input.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from pytest_hwparity.cli.output import make_way_for_page, show
 
 if TYPE_CHECKING:
     from pytest_hwparity.files.matching import Match
+    from pytest_hwparity.files.stored import Layout
     from pytest_hwparity.numerics.criteria import Criterion
 
 
@@ -24,12 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("actual", type=Path, metavar="ACTUAL", help="what the device computed")
     parser.add_argument("expected", type=Path, metavar="EXPECTED", help="what it should equal")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with heatmaps")
+    for flag, about in (
+        ("--only", "compare only the tensors with these names"),
+        ("--skip", "leave out the tensors with these names"),
+        ("--exclude", "leave out these paths below both folders, without opening them"),
+    ):
+        parser.add_argument(
+            flag, action="append", default=[], metavar="GLOB", help=f"{about}; may be repeated"
+        )
+    parser.add_argument("--squeeze", action="store_true", help="ignore axes of length one")
     parser.add_argument(
-        "--exclude",
-        action="append",
-        default=[],
-        metavar="GLOB",
-        help="leave out these paths below both folders; may be repeated",
+        "--decimal", choices=("point", "comma"), help="the decimal mark of a text file that could have either"
     )
     raw = parser.add_argument_group("raw files, which are little-endian and row-major")
     raw.add_argument(
@@ -45,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             "VALUE",
             "the peak for PSNR (default: EXPECTED's largest magnitude); alone, implies --psnr 60",
         ),
+        ("--pcc", "R", "the lowest Pearson correlation, such as 0.9999; any NaN or infinity fails"),
         ("--ulp", "STEPS", "the largest distance, in steps of ACTUAL's format"),
         ("--rtol", "R", "abs(actual - expected) <= atol + rtol * abs(expected)"),
         ("--atol", "A", "if only one of the two is given, the other has the format's default"),
@@ -53,23 +60,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from pytest_hwparity.files.stored import Layout
     from pytest_hwparity.files.versions import FORMAT_VERSION
-    from pytest_hwparity.report.file_comparison import result_lines
+    from pytest_hwparity.report.file_comparison import add_heatmaps, result_lines, worst_first
     from pytest_hwparity.report.page import write_page
 
     if arguments.html:
         make_way_for_page(arguments.html)
     criteria = _criteria(arguments)
-    matches, notes, unchecked = _find_tensors(arguments)
-    notes += _settle_formats(matches, criteria)
-    results = _judge(matches, criteria, arguments)
-    wrong = sum(not result["passed"] for result in results)
+    layout = Layout.parse(arguments.dtype, arguments.shape, arguments.decimal)
+    matches, notes, unchecked = _find_tensors(arguments, layout)
+    notes += _settle_formats(matches, criteria, layout)
+    results = _judge(matches, criteria, measure_equal=bool(arguments.html or arguments.json))
+    failed = worst_first(results)
+    wrong = len(failed)
     if unchecked and not wrong:
-        raise ValueError(
-            "the tensors that were read match, but these files may hold others and were not read: "
-            f"{_listed(unchecked)}; convert them to .npy or .safetensors, give --dtype if they are raw, "
-            "or leave them out with --exclude"
-        )
+        raise ValueError(f"the tensors that were read match, but {unchecked}")
     count = f"{len(results):,} tensor{'s' * (len(results) != 1)}"
     report = {
         "format": "hwparity-compare",
@@ -78,43 +84,65 @@ def run(arguments: argparse.Namespace) -> int:
         "expected": str(arguments.expected),
         "passed": not wrong,
         "summary": f"mismatch: {wrong:,} of {count}" if wrong else f"match: {count}",
+        "first": next((result["name"] for result in results if not result["passed"]), None),
+        "worst": failed[0]["name"] if failed else None,
         "notes": notes,
         "tensors": results,
     }
     if arguments.html:
-        write_page(arguments.html, "compare.html", report=report)
+        add_heatmaps(failed, matches, criteria)
+        write_page(arguments.html, "compare.html", report=report, failed=failed)
     lines = [*result_lines(results), *(f"note: {note}" for note in notes), str(report["summary"])]
     show(report, lines, arguments.json)
     return 1 if wrong else 0
 
 
-def _find_tensors(arguments: argparse.Namespace) -> tuple[dict[str, Match], list[str], list[Path]]:
-    """The tensors, notes, and the files that may hold more. Every header is checked before any data."""
-    from pytest_hwparity.files.matching import match_up, read_source, reconcile, unchecked_files
-    from pytest_hwparity.files.stored import Layout
+def _find_tensors(arguments: argparse.Namespace, layout: Layout) -> tuple[dict[str, Match], list[str], str]:
+    """The tensors, notes, and a complaint about any files that may hold more."""
+    from pytest_hwparity.files.matching import (
+        match_up,
+        read_source,
+        reconcile,
+        select,
+        squeezed,
+        unchecked_files,
+    )
 
-    layout = Layout.parse(arguments.dtype, arguments.shape)
     sides = [read_source(path, layout, arguments.exclude) for path in (arguments.actual, arguments.expected)]
     notes = reconcile(sides, layout)
-    matches = match_up(*sides)
+    found = match_up(*sides)
+    matches = select(found, arguments.only, arguments.skip)
+    if arguments.squeeze:
+        matches = {name: squeezed(match) for name, match in matches.items()}
+    if left_out := [name for name in found if name not in matches]:
+        notes.append(f"left out by --only or --skip: {_listed(left_out)}")
     if passed_over := [side.path / name for side in sides for name in (*side.unread, *side.documents)]:
         hint = "" if layout.format else " (raw files need --dtype)"
         notes.append(f"not read as tensors{hint}: {_listed(passed_over)}")
+    problems = [problem for side in sides for problem in side.problems][:8]
+    notes += problems
     if excluded := [side.path / name for side in sides for name in side.excluded]:
         notes.append(f"left out by --exclude: {_listed(excluded)}")
     if not any(tensor and tensor.size for match in matches.values() for tensor in match):
-        problem = "every tensor is empty" if matches else "neither side holds a tensor"
+        problem = "neither side holds a tensor" if not found else "every tensor is empty"
+        problem = "every tensor is left out" if found and not matches else problem
         raise ValueError("; ".join([f"nothing to compare: {problem}", *notes]))
     if arguments.actual.samefile(arguments.expected):
         notes.append("ACTUAL and EXPECTED are the same path, so a match proves nothing")
-    return matches, notes, unchecked_files(*sides)
+    if not (unchecked := unchecked_files(*sides)):
+        return matches, notes, ""
+    complaint = (
+        f"these files may hold others and were not read: {_listed(unchecked)}; convert them to .npy or "
+        ".safetensors, give --dtype if they are raw, or leave them out with --exclude"
+    )
+    return matches, notes, "\n".join([complaint, *problems])
 
 
-def _listed(paths: Sequence[Path]) -> str:
+def _listed(paths: Sequence[object]) -> str:
     return ", ".join(map(str, paths[:8])) + f" and {len(paths) - 8:,} more" * (len(paths) > 8)
 
 
-def _settle_formats(matches: dict[str, Match], criteria: Sequence[Criterion]) -> list[str]:
+def _settle_formats(matches: dict[str, Match], criteria: Sequence[Criterion], layout: Layout) -> list[str]:
     from pytest_hwparity.files.readers import settle
 
     def passes(got: Any, want: Any) -> bool:
@@ -123,38 +151,39 @@ def _settle_formats(matches: dict[str, Match], criteria: Sequence[Criterion]) ->
     notes = []
     for name, (got, want) in matches.items():
         if got and want:
-            got, want, said = settle(got, want, passes)
+            got, want, said = settle(got, want, passes, layout.format)
             matches[name] = got, want
             notes += said
+        notes += [note for tensor in (got, want) if tensor for note in tensor.notes]
     return list(dict.fromkeys(notes))
 
 
 def _judge(
-    matches: dict[str, Match], criteria: Sequence[Criterion], arguments: argparse.Namespace
+    matches: dict[str, Match], criteria: Sequence[Criterion], measure_equal: bool
 ) -> list[dict[str, Any]]:
-    from pytest_hwparity.report.file_comparison import MOST_DRAWN, judge_stored
+    from pytest_hwparity.report.file_comparison import judge_stored
     from pytest_hwparity.report.progress import progress
 
-    results, to_draw = [], MOST_DRAWN if arguments.html else 0
-    measure_equal = bool(arguments.html or arguments.json)
+    results = []
     with progress({name: got.size if got and want else 0 for name, (got, want) in matches.items()}) as begin:
         for name, sides in matches.items():
             begin(name)
-            results.append(
-                judge_stored(name, *sides, criteria, measure_equal=measure_equal, draw=to_draw > 0)
-            )
-            to_draw -= "heatmap" in results[-1]
+            results.append(judge_stored(name, *sides, criteria, measure_equal=measure_equal))
     return results
 
 
 def _criteria(given: argparse.Namespace) -> list[Criterion]:
-    from pytest_hwparity.numerics.criteria import Bitwise, Close, Psnr, Ulp
+    from pytest_hwparity.numerics.criteria import Bitwise, Close, Pcc, Psnr, Ulp
 
     chosen: list[Criterion] = []
     if given.psnr is not None or given.peak is not None:
         chosen.append(Psnr(Psnr.min_db if given.psnr is None else given.psnr, given.max_abs, given.peak))
     elif given.max_abs is not None:
         chosen.append(Close(rtol=0, atol=given.max_abs))
+    if given.pcc is not None:
+        if given.pcc > 1:
+            raise ValueError(f"--pcc {given.pcc:g}: a correlation is at most 1; give one such as 0.9999")
+        chosen.append(Pcc(given.pcc))
     if given.ulp is not None:
         chosen.append(Ulp(given.ulp))
     if given.rtol is not None or given.atol is not None:

@@ -1,1 +1,3 @@
 """ONNX Runtime: whole models, on a chosen execution provider."""
+
+LIBRARIES = ("onnxruntime",)

@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import pickle
+import re
 import sys
 import tracemalloc
 import zipfile
@@ -264,8 +265,8 @@ def zipped_pickle():
 
 
 NOT_RAW = {
-    "torch": (zipped_pickle(), "is a zip archive"),
-    "old torch": (pickle.dumps(0x1950A86A20F9469CFC6C, 2) + bytes(9), "is a pickle"),
+    "torch": (zipped_pickle(), "torch"),
+    "old torch": (pickle.dumps(0x1950A86A20F9469CFC6C, 2) + bytes(9), "torch"),
     "pickle": (pickle.dumps(X), "is a pickle"),
     "text": (b"1.5 -2e-3 nan 4\n" * 9, "looks like text"),
     "UTF-16 text": ("1.5,2.25\r\n".encode("utf-16"), "looks like text"),
@@ -300,7 +301,7 @@ def tensor_proto(values):
 
 
 CONTAINERS = {
-    "GGUF": lambda values: b"GGUF\3\0\0\0" + bytes(20) + b"\xff\xff\xff\x7e" + values.tobytes(),
+    "GGUF": lambda values: b"GGUF\3\0\0\0\1" + bytes(19) + b"\xff\xff\xff\x7e" + values.tobytes(),
     "MATLAB": lambda values: b"MATLAB 5.0 MAT-file".ljust(128, b"z") + values.tobytes(),
     "HDF5": lambda values: b"\x89HDF\r\n\x1a\n" + values.tobytes(),
     "zip archive": lambda values: saved(np.savez, values),
@@ -323,7 +324,7 @@ def test_a_container_is_not_read_as_raw_even_if_its_size_fits(compare, kind, dty
         assert code == 2 and kind in text and "give --dtype" not in text
 
 
-@pytest.mark.parametrize("suffix", ["mat", "PB", "csv"])
+@pytest.mark.parametrize("suffix", ["tflite", "ONNX", "csv"])
 def test_a_container_without_a_signature_is_told_by_its_name(compare, suffix):
     write({f"a.{suffix}": X})
     code, text = compare(f"a.{suffix} a.{suffix} --dtype f16")
@@ -346,7 +347,7 @@ def test_raw_elements_that_resemble_text_can_still_be_read(compare):
 UNREAD = {
     "output_0.pb": tensor_proto,
     "output.csv": lambda values: f"logit,{values[0, 0]}".encode(),
-    "output.txt": lambda values: saved(np.savetxt, values),
+    "output.txt": lambda values: saved(np.savetxt, values) + b"done\n",
     "scores.txt": lambda values: f"cat {values[0, 0]}\r\ndog {values[0, 1]}\r\n".encode("utf-16"),
     "bytes.txt": np.ndarray.tobytes,
     "output.json": lambda values: json.dumps({"logits": values.tolist()}).encode(),
@@ -437,3 +438,131 @@ def test_a_family_adds_a_reader(compare, monkeypatch):
     write({"a/x.acme": b"ACME" + X.tobytes(), "a/y.bin": b"ACME" + nudged(1).tobytes()})
     write({"e/x.npy": X, "e/y.npy": X})
     assert statuses(compare, "a e") == (1, {"x": "match", "y": "mismatch"})
+
+
+def write_shards(folder, tensors, count, name="model"):
+    files = {key: f"{name}-{1 + i % count:05}-of-{count:05}.safetensors" for i, key in enumerate(tensors)}
+    for file in {*files.values()}:
+        write({f"{folder}/{file}": {key: tensors[key] for key in tensors if files[key] == file}})
+    write({f"{folder}/{name}.safetensors.index.json": json.dumps({"weight_map": files}).encode()})
+
+
+LAYERS = {f"h.{layer}": X + layer for layer in (1, 2, 10, 11)}
+
+
+@pytest.mark.parametrize(
+    "expected", ["e", "e/model.safetensors.index.json", "whole.npz", "single", "renamed"]
+)
+def test_a_checkpoint_is_the_same_however_it_is_split(compare, expected):
+    write_shards("a", LAYERS | {"h.10": X}, 2)
+    write_shards("e", LAYERS, 4)
+    write_shards("renamed", LAYERS, 3, "weights")
+    write({"whole.npz": LAYERS, "single/model.safetensors": LAYERS})
+    code, found = statuses(compare, f"a {expected}")
+    assert (code, [name.removeprefix("model/") for name in found]) == (1, list(LAYERS))
+    assert list(found.values()) == ["match", "match", "mismatch", "match"]
+
+
+@pytest.mark.parametrize(
+    ("weight_map", "cause"),
+    [
+        ({"x": "gone.safetensors"}, "gone.safetensors, which does not exist"),
+        ({"x": "1.safetensors", "y": "1.safetensors"}, '"y" is in 1.safetensors, but it is not'),
+        ({"x": "1.safetensors", "y": "2.safetensors"}, "in another shard too"),
+        ({"x": "../e.npy"}, "not a tensor file within its folder"),
+        ({"x": "index.json"}, "not a tensor file within its folder"),
+        (["x"], "is damaged"),
+    ],
+)
+def test_an_index_must_agree_with_its_shards(compare, weight_map, cause):
+    write({"a/1.safetensors": {"x": X}, "a/2.safetensors": {"x": X}, "e.npy": X})
+    write({"a/index.json": json.dumps({"weight_map": weight_map}).encode()})
+    code, text = compare("a e.npy")
+    assert code == 2 and cause in text
+
+
+def test_the_saved_order_is_kept_and_the_first_and_the_worst_lead(compare):
+    right = {"wte": X, "h.2.mlp.act": X, "h.2": X / 100, "h.10": X * 100}
+    wrong = right | {"h.2.mlp.act": nudged(1), "h.2": X / 50, "h.10": X * 110}
+    write({"a.safetensors": wrong, "e.npz": right, "e.safetensors": right})
+    report = json.loads(compare("a.safetensors e.npz --json")[1])
+    assert [tensor["name"] for tensor in report["tensors"]] == list(right)
+    assert (report["first"], report["worst"]) == ("h.2.mlp.act", "h.2")
+    text = compare("a.safetensors e.npz")[1]
+    assert (
+        text.index("first mismatch: h.2.mlp.act\n")
+        == 0
+        < text.index("worst mismatch: h.2\n")
+        < text.index("wte")
+    )
+    # With no saved order on either side, a module still follows its parts.
+    assert list(statuses(compare, "a.safetensors e.safetensors")[1]) == ["h.2.mlp.act", "h.2", "h.10", "wte"]
+
+
+def test_the_page_starts_with_the_worst_and_draws_it(compare, monkeypatch):
+    monkeypatch.setattr("pytest_hwparity.report.file_comparison.MOST_DRAWN", 2)
+    wrong = {"shape": X[0], "slight": nudged(1), "gross": X * 2, "clear": nudged(9), "<nan>": X * np.nan}
+    write({"a.npz": wrong, "e.npz": dict.fromkeys(wrong, X)})
+    assert compare("a.npz e.npz --html page.html")[0] == 1
+    cards = Path("page.html").read_text().split('class="card failure"')[1:]
+    names = [re.search("<code>(.*?)</code>", card)[1] for card in cards]
+    assert names == ["&lt;nan&gt;", "gross", "clear", "slight", "shape"]
+    assert ["data-heatmap=" in card for card in cards] == [True, True, False, False, False]
+    assert "no room for its heatmap" in cards[2]
+
+
+def test_tensors_are_selected_by_name(compare):
+    right = dict.fromkeys(["h.1.w", "h.1.b", "h.2.w", "out[0]"], X)
+    write({"a/set.npz": right | {"h.2.w": X * 2}, "e/set.npz": right})
+    assert statuses(compare, "a e --only h.1.* --only out[0] --skip *.b") == (
+        0,
+        {"set/h.1.w": "match", "set/out[0]": "match"},
+    )
+    assert "left out by --only or --skip: set/h.2.w" in compare("a e --skip h.2.w")[1]
+    for options, cause in (("--only h.1.* --only h.3.*", "h.3.* fits no tensor"), ("--skip *", "left out")):
+        code, text = compare(f"a e {options}")
+        assert code == 2 and cause in text
+
+
+def test_axes_of_length_one_are_ignored_on_request(compare):
+    write({"a.npy": nudged(1)[None], "e.npy": X[:, None], "other.npy": X.reshape(1, 32, 128)})
+    assert "give --squeeze" in compare("a.npy e.npy --ulp 1")[1]
+    assert compare("a.npy e.npy --ulp 1 --squeeze")[0] == 0
+    assert "worst at (3, 5)" in compare("a.npy e.npy --squeeze")[1]
+    code, text = compare("other.npy e.npy --squeeze")
+    assert code == 1 and "got shape (1, 32, 128)" in text and "--squeeze" not in text
+
+
+def test_the_correlation_is_a_limit(compare):
+    write({"a.npy": nudged(300), "doubled.npy": X * 2, "e.npy": X})
+    assert [compare(f"a.npy e.npy --pcc {least}")[0] for least in (0.999, 0.99999, 99)] == [0, 1, 2]
+    code, text = compare("doubled.npy e.npy --pcc 0.999")
+    assert code == 0 and "PCC hid a gain" in text and "give --psnr" in text
+
+
+def test_text_meets_a_binary_file_in_its_format_and_shape(compare):
+    special = X.copy()
+    special[0, :3] = -np.nan, np.inf, -0.0
+    write({"e.npy": special, "whole.npy": np.int32([[1, 2], [3, 4]])})
+    write({"a.txt": saved(np.savetxt, special), "flat.txt": "\n".join(map(str, special.flat)).encode()})
+    write({"far.txt": saved(np.savetxt, nudged(1)), "x.npy": X, "pairs.csv": b"1,2\n3,4\n"})
+    assert [compare(f"{name} e.npy")[0] for name in ("a.txt", "flat.txt")] == [0, 0]
+    assert [compare(f"far.txt x.npy {limit}")[0] for limit in ("", "--ulp 1")] == [1, 0]
+    assert [compare(f"pairs.csv whole.npy {mark}")[0] for mark in ("", "--decimal point")] == [2, 0]
+
+
+def test_two_tables_meet_by_their_headings(compare):
+    write({"a.csv": b"y;x\r\n2;1\r\n4;3\r\n", "e.csv": b"x,y\n1.0,2.0\n3.0,4.0\n"})
+    code, text = compare("a.csv e.csv")
+    assert code == 0 and "by their headings" in text
+
+
+def test_a_folders_text_is_compared_and_its_labels_are_not(compare):
+    write({"a/y.txt": saved(np.savetxt, nudged(1)), "e/y.npy": X, "a/z.bin": X, "e/z.npy": X})
+    for side in "ae":
+        write({f"{side}/labels.csv": b"cat,0\ndog,1\n", f"{side}/z.csv": b"1.5\n"})
+    assert statuses(compare, "a e --dtype f16") == (1, {"y": "mismatch", "z": "match", "z.csv": "match"})
+    assert compare("a e --dtype f16 --ulp 1")[0] == 0
+    write({"a/labels.csv": b"cow,0\ndog,1\n"})
+    code, text = compare("a e --dtype f16 --ulp 1")
+    assert code == 2 and "a/labels.csv, line 1: 'cow'" in text
