@@ -97,6 +97,15 @@ class OnnxRuntimeDevice(Device):
         """A session for an `onnx.ModelProto`, its bytes, or the ONNX file at a path."""
         return self.target(config).compile(model)
 
+    def check_layers(
+        self, model: Any, *, reference: Any, config: Mapping[str, Any] | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """Assert that `model` and each of its layers are right here. This is `hwparity layers`."""
+        from pytest_hwparity.families.onnxruntime.layers import assert_layers
+
+        __tracebackhide__ = True
+        return assert_layers(self.target(config), model, reference, **options)
+
     def prepare(self, kernel: Any) -> Callable[..., Any]:
         if isinstance(kernel, str | os.PathLike | bytes | onnx.ModelProto):
             return self.compile(kernel)
