@@ -100,15 +100,21 @@ def _by_module(graph: LayerGraph, names: Sequence[str]) -> dict[str, Port]:
         if port[0] in graph.from_values:
             for module in _modules_of(graph.names[port[0]], *graph.tensor_names(port)):
                 inside[module].append(port)
+    # OpenVINO names the last layer after its output, so the module before it may not really end there.
+    in_modules = {port for ports in inside.values() for port in ports}
+    renamed = (port for port in graph.outputs if graph.names[port[0]] in graph.output_names)
+    unsure = set().union(*(graph.upstream(port, in_modules)[1] for port in renamed if port not in in_modules))
     paired = {}
     for name in names:
         # The exported model may have been wrapped in another, which adds to the start of each path.
         paths = [name] if name in inside else [path for path in inside if path.endswith(f".{name}")]
-        if len(paths) == 1:
-            ports = inside[paths[0]]
-            before = graph.upstream(ports[-1])[0]
-            if all(index in before for index, _ in ports) and sum(i == ports[-1][0] for i, _ in ports) == 1:
-                paired[name] = ports[-1]
+        # A module's second call is exported as `act_1`, and nothing says which of them was saved.
+        if len(paths) != 1 or (f"{paths[0]}_1" in inside and f"{name}_1" not in names):
+            continue
+        *others, last = inside[paths[0]]
+        before = graph.upstream(last)[0] - {last[0]}
+        if last not in unsure and all(index in before for index, _ in others):
+            paired[name] = last
     return paired
 
 

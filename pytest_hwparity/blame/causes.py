@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_hwparity.blame.errors import ErrorLimits, error_of, is_float, misfit, widened
+from pytest_hwparity.blame.errors import ErrorLimits, is_float, misfit, relative_error, widened
 from pytest_hwparity.numerics.comparison import TensorComparison
 from pytest_hwparity.report.finding import finding
 from pytest_hwparity.tensors.formats import Array, format_of
@@ -48,7 +48,7 @@ def layer_finding(
 
 def _lower_precision(got: Array, want: Array, rerun: Rerun | None) -> dict[str, str] | None:
     """Only where the result is on a narrow format's grid, or ignores the bits of its operands beyond it."""
-    error = max(error_of(got, want))
+    error = relative_error(got, want)
     for name, words in _NARROW.items():
         fmt = format_of(name)
         if error > 2.0 ** (3 - fmt.precision):
@@ -70,12 +70,12 @@ def _is_blind_to(change: Callable[[Array], Array], got: Array, rerun: Rerun, err
 
     def watched(operand: Array) -> Array:
         changed = change(operand)
-        moved.append(max(error_of(changed, operand)))
+        moved.append(relative_error(changed, operand))
         return changed
 
     again = rerun(watched)
     # A change far below the error would go unseen in any layer.
-    return again is not None and max(error_of(again, got)) < min(error, max(moved, default=0)) / 64
+    return again is not None and relative_error(again, got) < min(error, max(moved, default=0)) / 64
 
 
 def _other_formula(got: Array, want: Array, operands: Sequence[Array]) -> dict[str, str] | None:

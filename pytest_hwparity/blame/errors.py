@@ -88,7 +88,7 @@ def error_of(got: Array, want: Array) -> Error:
 
 
 def relative_error(got: Array, want: Array) -> float:
-    return error_of(got, want).worst
+    return max(error_of(got, want))
 
 
 def widened(block: Array) -> Array:

@@ -11,14 +11,23 @@ from typing import Any
 import numpy as np
 
 from pytest_hwparity.blame.causes import Rerun, layer_finding
-from pytest_hwparity.blame.errors import Error, ErrorLimits, error_of, is_float, misfit, widened
+from pytest_hwparity.blame.errors import (
+    Error,
+    ErrorLimits,
+    error_of,
+    is_float,
+    misfit,
+    peak_of,
+    relative_error,
+    widened,
+)
 from pytest_hwparity.tensors.formats import Array
 
 #: A tensor: its operation's place in execution order, and which of that operation's outputs it is.
 Port = tuple[int, int]
 
 #: A layer may be off by so many times what a reference that rounds as it does is off by.
-_OVER_ROUNDED = 4
+OVER_ROUNDED = 4
 #: And by so many times what it moves when its operands are nudged.
 _OVER_NUDGED = 2
 _NUDGES = 4
@@ -77,16 +86,17 @@ def judge_layer(
     error, floor = error_of(got, want), limits.rounding(got, want)
     rounding = floor
     if rounded is not None:
-        if math.isfinite(cost := max(error_of(rounded, want))):
-            rounding = max(floor, _OVER_ROUNDED * cost)
+        if math.isfinite(cost := relative_error(rounded, want)):
+            # Measured rounding replaces the allowance for an unknown layer, down to one step of the format.
+            least = limits.precision(got, want).nudge if floor and limits.is_narrow(got, want) else floor
+            rounding = max(least, OVER_ROUNDED * cost)
     elif precision == "int8" and floor:
         rounding = max(floor, _INT8)
     # In float32, a comparison or an index sees the very values that the reference's did.
     rounds = is_float(want) or quantiser or limits.is_narrow(*operands)
     if rerun and rounds and rounding < max(error) < math.inf and any(map(_may_be_rounded, operands)):
         nudge = limits.precision(got, want, *operands).nudge
-        smooth = is_float(want) and not quantiser
-        rounding = max(rounding, _magnified_rounding(got, error, floor, nudge, rerun, smooth))
+        rounding = max(rounding, _magnified_rounding(got, error, floor, nudge, rerun, quantiser))
     # A loose tolerance does not excuse a layer, whose error may grow on its way to the outputs.
     limit = min(rounding, math.inf if limits.tolerance is None else limits.tolerance)
     layer = Layer(name, kind, max(error), accumulated, limit, rounding)
@@ -96,7 +106,7 @@ def judge_layer(
 
 
 def _magnified_rounding(
-    got: Array, error: Error, floor: float, nudge: float, rerun: Rerun, smooth: bool
+    got: Array, error: Error, floor: float, nudge: float, rerun: Rerun, quantiser: bool
 ) -> float:
     """How far the layer moves when its operands move by a rounding, if that accounts for `error`. Else 0.
 
@@ -106,7 +116,7 @@ def _magnified_rounding(
     spread = np.zeros(got.shape, start.real.dtype)
     for seed in range(_NUDGES):
         for size in nudge, -nudge:
-            moved = rerun(partial(_nudged, np.random.default_rng(seed), size))
+            moved = rerun(partial(_nudged, np.random.default_rng(seed), size, quantiser))
             if moved is None or misfit(moved, got):
                 return 0.0
             with np.errstate(all="ignore"):
@@ -115,8 +125,8 @@ def _magnified_rounding(
         if all(found <= most for found, most in zip(error, allowed, strict=True)):
             # A layer whose results vary by themselves would excuse any error.
             again = rerun(lambda operand: operand)
-            return max(allowed) if again is not None and max(error_of(again, got)) <= floor else 0.0
-        if smooth and error.mean > _HOPELESS * allowed[1]:
+            return max(allowed) if again is not None and relative_error(again, got) <= floor else 0.0
+        if is_float(got) and not quantiser and error.mean > _HOPELESS * allowed[1]:
             break
     return 0.0
 
@@ -129,10 +139,13 @@ def _may_be_rounded(operand: Array) -> bool:
     return bool((np.isfinite(values) & (values != np.rint(values))).any())
 
 
-def _nudged(rng: np.random.Generator, size: float, operand: Array) -> Array:
+def _nudged(rng: np.random.Generator, size: float, by_peak: bool, operand: Array) -> Array:
+    """A quantiser shifts its operand by its range before it rounds, so it errs by a share of the peak."""
     if not _may_be_rounded(operand):
         return operand
-    factors = 1 + size * rng.uniform(-1, 1, operand.shape)
+    shares = size * rng.uniform(-1, 1, operand.shape)
     with np.errstate(all="ignore"):
-        nudged = np.asarray(operand * factors).astype(operand.dtype)
+        nudged = np.asarray(operand + shares * (peak_of(operand) if by_peak else operand)).astype(
+            operand.dtype
+        )
     return np.where(np.isfinite(nudged), nudged, operand)

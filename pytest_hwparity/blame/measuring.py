@@ -139,7 +139,11 @@ class LayerErrors:
             }
 
         found = {
-            port for port, layer in layers.items() if layer.over and not off({port}) and off(operands(port))
+            port
+            for port, layer in layers.items()
+            if layer.over
+            and layer.accumulated <= min(layer.rounding, layer.local / 4)
+            and off(operands(port))
         }
         if not found:
             return found

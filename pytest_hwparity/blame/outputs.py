@@ -9,7 +9,17 @@ from typing import Any
 import numpy as np
 
 from pytest_hwparity.blame.causes import MOST_EXPLAINED, finding_of
-from pytest_hwparity.blame.errors import Error, ErrorLimits, error_of, has_signal, is_float, misfit, peak_of
+from pytest_hwparity.blame.errors import (
+    Error,
+    ErrorLimits,
+    error_of,
+    has_signal,
+    is_float,
+    misfit,
+    peak_of,
+    relative_error,
+)
+from pytest_hwparity.blame.judging import OVER_ROUNDED
 from pytest_hwparity.blame.options import Options
 from pytest_hwparity.device import DeviceUnavailable
 from pytest_hwparity.numerics.comparison import json_number
@@ -55,6 +65,8 @@ class OutputCheck:
         self.comparison = PerOutput(rules).evaluate(*self.sides) if rules else None
         #: Those of the wrong outputs, by place.
         self.errors: dict[int, Error] = {}
+        #: The reference's outputs when it rounds as the model does, where the runtime can tell.
+        self.rounded: dict[int, Array] = {}
         self.weaknesses: list[str] = []
         self.notes = [
             f'output "{name}" is not compared, as the reference lacks it'
@@ -108,17 +120,33 @@ class OutputCheck:
     def accept_drift(self, index: int, quantised: bool) -> None:
         """Pass an output of a narrow model whose layers are all right, unless the user set its limit."""
         error, got, want = self.errors[index], self.actual[index], self.expected.get(index)
-        if want is None or self.limits.given or not (quantised or self.limits.is_narrow(got, want)):
+        if want is None or self.limits.given or misfit(got, want):
             return
-        # An index or a class is right or wrong. A quantised value may be one step away.
-        small = is_float(want) or (quantised and want.itemsize == 1 and error.worst * peak_of(want) < 1.5)
-        if small and want.dtype != bool and error.worst < 1 and error.mean <= _MOST_DRIFT:
-            del self.errors[index]
-            self._results[index] |= {
-                "passed": True,
-                "message": f"off by {error.worst:.2g} of its peak, which is the rounding of layers that are "
-                "each right (give a tolerance to limit it)",
-            }
+        if is_float(want):
+            cost = relative_error(self.rounded[index], want) if index in self.rounded else 0.0
+            slight = (
+                (quantised or self.limits.is_narrow(got, want))
+                and error.worst < 1
+                and error.mean <= _MOST_DRIFT
+            )
+            explained = slight or max(error) <= OVER_ROUNDED * cost < math.inf
+        else:  # an index or a class is right or wrong, but a quantised value may be one step away
+            explained = (
+                quantised and want.dtype.name in ("int8", "uint8") and error.worst * peak_of(want) < 1.5
+            )
+        if not explained:
+            return
+        del self.errors[index]
+        self._results[index] |= {
+            "passed": True,
+            "message": f"off by {error.worst:.2g} of its peak, which is the rounding of layers that are "
+            "each right (give a tolerance to limit it)",
+        }
+        if error.mean > _MOST_DRIFT:
+            self.notes.append(
+                f'output "{self.keys[index]}" is off by {error.mean:.0%} on average: no layer is at fault, '
+                "but the format is too coarse for this model"
+            )
 
     def refuse_hollow_pass(self) -> None:
         if self.expected and not any(np.isfinite(want).any() for want in self.expected.values()):

@@ -59,6 +59,7 @@ def new_report(tested: dict[str, Any], crashes: list[str], notes: list[str]) -> 
         "layers": [],
         "unmatched": [],
         "not_tapped": [],
+        "unjudged": 0,
         "batches": 0,
         "saved": None,
         "crashes": crashes,
@@ -114,7 +115,7 @@ def summary_of(report: dict[str, Any], runtime: str = "") -> str:
     if report["passed"]:
         tested, outputs = report["tested"], report["outputs"]
         count, noun = (len(outputs), "output") if outputs else (len(report["layers"]), "layer")
-        unjudged = ", but not every layer could be judged" * bool(report["crashes"] or not report["layers"])
+        unjudged = ", but not every layer could be judged" * bool(report["unjudged"] or not report["layers"])
         where = f"on {tested['device']} in {tested['precision']}"
         return f"match: {count} {noun}{'s' * (count != 1)} {where}{unjudged}"
     summary = _SUMMARIES[report["fault"]].format(

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_hwparity.blame.errors import error_of
+from pytest_hwparity.blame.errors import relative_error
 from pytest_hwparity.blame.interface import Probe
 from pytest_hwparity.blame.judging import Layer, Port
 from pytest_hwparity.files.versions import FORMAT_VERSION
@@ -42,7 +42,7 @@ def save_layer(
     port, what = layer.port, f"{probe.graph.span([layer.port])} to save it"
     known = probe.expected([port, *edge], what)
     (got,) = probe.alone([port], known, what)
-    error, (model, reference) = max(error_of(got, known[port])), probe.tested.saved_as
+    error, (model, reference) = relative_error(got, known[port]), probe.tested.saved_as
     command = ["hwparity", "layers", model, "--inputs", "inputs.npz", "--reference", reference]
     command += ["--device", probe.tested.about["asked"], "--tolerance", f"{layer.limit:g}"]
     saved = {

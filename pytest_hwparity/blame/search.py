@@ -52,7 +52,9 @@ def assert_judged(
     found = _by_local_error(check, layers, False, report["notes"])
     if layers and not found.layers:
         for index in list(check.errors):
-            check.accept_drift(index, quantised="int8" in check.limits.precisions)
+            check.accept_drift(
+                index, quantised=any(name.startswith(("int", "fp8")) for name in check.limits.precisions)
+            )
     if _only_lacks_outputs(check) and not found.layers:
         found = _Blame("outputs")
     elif not (check.passed or found.layers):
@@ -147,7 +149,7 @@ def _investigate(probe: Probe, check: OutputCheck, options: ModelOptions, report
     if not (found.layers or measured.failed):
         for index, error in list(check.errors.items()):
             tapped = measured.layers.get(graph.outputs[index])
-            if tapped and error.worst <= _most_drift(probe, tapped):
+            if tapped and max(error) <= _most_drift(probe, tapped):
                 check.accept_drift(index, quantised=bool(graph.quantisers))
     try:
         found = _by_prefixes(probe, check, measured, found, notes)
@@ -160,6 +162,7 @@ def _investigate(probe: Probe, check: OutputCheck, options: ModelOptions, report
         "unmatched": graph.left_out(measured.unmatched | measured.misfits),
         "not_tapped": graph.not_tapped(measured.failed),
         "batches": measured.batches,
+        "unjudged": len(measured.failed),
     }
     if options.save and found.layers:
         first = found.layers[0]
@@ -203,7 +206,7 @@ def _by_prefixes(
 ) -> _Blame:
     """Used where tapping hides the fault, or no layer is wrong by itself."""
     layers, graph = measured.layers, probe.graph
-    wrong = {port: error.worst for i, error in check.errors.items() if (port := graph.outputs[i]) in layers}
+    wrong = {port: max(error) for i, error in check.errors.items() if (port := graph.outputs[i]) in layers}
     hidden = [port for port, error in wrong.items() if layers[port].accumulated < error / 2]
     # Each batch leaves the fusions before it in place, so there a fusion fault can pass for rounding.
     masked = (

@@ -106,9 +106,8 @@ class GraphOnProvider:
             warnings.simplefilter("ignore", WeakCheckWarning)
             try:
                 return self.target.compile(model, self.graph.folder).infer(list(feeds.values()))
-            except DeviceUnavailable:  # it leaves these nodes to the CPU, or none survives optimisation
-                on_cpu = Target("CPU", {"optimization": self.target.optimization})
-                return on_cpu.compile(model, self.graph.folder).infer(list(feeds.values()))
+            except DeviceUnavailable as refusal:  # the CPU's result would say nothing of the provider
+                raise RuntimeError(refusal) from None
 
     def save(self, port: Port, known: Mapping[Port, Array], folder: Path) -> dict[str, Array]:
         serialised, feeds = self._cut([port], known)
