@@ -158,6 +158,16 @@ class TorchDevice(Device):
             self._capture_failed = True
             raise
 
+    def check_layers(self, model: Any, *, reference: Any, inputs: Any, **options: Any) -> dict[str, Any]:
+        """Assert that each module of `model` computes what the reference does. If not, the error names it.
+
+        `options` are the fields of `TorchOptions`. It returns the report.
+        """
+        from pytest_hwparity.families.torch.layers.search import check_layers
+
+        __tracebackhide__ = True
+        return self.prepare(check_layers)(self.info, model, reference, inputs, **options)  # type: ignore[no-any-return]
+
 
 def float32_modes(kind: str) -> dict[str, str]:
     """The precision that torch is now allowed for float32 on "cuda", "cpu" and so on: ieee, tf32 or bf16.
