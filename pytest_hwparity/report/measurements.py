@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -122,16 +123,26 @@ def _failed_outputs(error: ParityError) -> dict[str, TensorComparison]:
     return failed or {name: pair for name, pair in outputs.items() if pair.mismatches} or outputs
 
 
+def _reasons(pair: TensorComparison) -> list[str]:
+    """How an output compares with its limit. A user's `accept` may word that at any length."""
+    return [textwrap.shorten(reason, 500) for reason in (pair.verdict.reasons if pair.verdict else ())]
+
+
 def _gather(failure: Failure, error: ParityError, tensors: Judgement, limit: int) -> None:
     failed, notes = _failed_outputs(error), failure["notes"]
     shown = list(failed.items())[:MOST_OUTPUTS]
-    outputs = [finding(name, pair, draw=rank < MOST_DRAWN) for rank, (name, pair) in enumerate(shown)]
+    outputs = [
+        finding(name, pair, draw=rank < MOST_DRAWN) | {"reasons": _reasons(pair)}
+        for rank, (name, pair) in enumerate(shown)
+    ]
     if len(failed) > MOST_DRAWN:
         notes.append(f"Of {len(failed):,} wrong outputs, {len(shown)} are listed and {MOST_DRAWN} drawn.")
     if any(
         out["heatmap"]["mismatches"] != out["metrics"]["mismatches"] for out in outputs if "heatmap" in out
     ):
-        notes.append("The tensors were overwritten after the check; pictures and files show the new values.")
+        notes.append(
+            "The tensors were overwritten after the check; the values shown and saved are the new ones."
+        )
     failure["outputs"] = outputs
     failure["against"] = None if tensors.against == "expected" else tensors.against
     if tensors.actual is not None:

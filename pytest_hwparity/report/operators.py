@@ -19,6 +19,7 @@ _SWEEPS = {
     "default": "the default sweep",
     "exhaustive": "the default sweep, with every float32 for unary operators and casts",
 }
+_VALUES_SHOWN = 4
 _LETTERS = {"accuracy": "A", "specials": "S", "subnormals": "U"}
 KEY = "ok: conforms; -: unsupported; deviates in A: accuracy, S: special values, U: subnormals; (known)"
 
@@ -57,8 +58,8 @@ def operator_report(
 def number(value: Any, dtype: str = "") -> str:
     """With enough digits to tell it from its neighbours."""
     if isinstance(value, list):
-        shown = ", ".join(number(element, dtype) for element in value[:4])
-        return f"[{shown}{f', ... {len(value)} values' * (len(value) > 4)}]"
+        shown = ", ".join(number(element, dtype) for element in value[:_VALUES_SHOWN])
+        return f"[{shown}{f', ... {len(value)} values' * (len(value) > _VALUES_SHOWN)}]"
     if isinstance(value, float) and dtype != "float64" and abs(value) < 3.5e38:
         with np.errstate(all="ignore"):
             return str(np.float32(value)) if float(np.float32(value)) == value else repr(value)
@@ -76,6 +77,15 @@ def example(row: Row, deviation: Mapping[str, Any]) -> str:
         allowed = "not the nearest" if worst["limit_ulp"] == 0.5 else f"{worst['limit_ulp']:.3g} allowed"
         text += f" ({worst['ulp']:.4g} ULP, {allowed})"
     return text
+
+
+def whole_inputs(row: Row, deviation: Mapping[str, Any]) -> dict[str, str]:
+    """By name, each operand of the example that `number` cuts short, with every value."""
+    return {
+        name: f"[{', '.join(number(element, row['dtype']) for element in operand)}]"
+        for name, operand in zip("xy", deviation["worst"]["inputs"], strict=False)
+        if isinstance(operand, list) and len(operand) > _VALUES_SHOWN
+    }
 
 
 def extent(row: Row, deviation: Mapping[str, Any]) -> str:
@@ -118,6 +128,23 @@ def cell(row: Row) -> str:
         return "ok" if row["verdict"] == "conforms" else "-"
     letters = "".join(_LETTERS[name] for name, aspect in row["aspects"].items() if aspect["wrong"])
     return f"({letters})" if row["expected"] else letters
+
+
+def standing(row: Row) -> str:
+    """The verdict, or what the file of known deviations makes of it."""
+    if any(deviation.get("worse") for deviation in row["deviations"]):
+        return "worse"
+    if row["verdict"] == "deviates" and not row["expected"]:
+        return "deviates"
+    return "stale" if row["stale"] else "known" if row["expected"] else str(row["verdict"])
+
+
+def tone(row: Row) -> str:
+    return {"conforms": "good", "known": "notice", "unsupported": "idle"}.get(standing(row), "bad")
+
+
+def with_tone(rows: Sequence[Row], wanted: str) -> list[Row]:
+    return [row for row in rows if tone(row) == wanted]
 
 
 def grid(rows: Sequence[Row]) -> tuple[list[str], dict[str, dict[str, Row]]]:

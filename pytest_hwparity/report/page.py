@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_hwparity.family import installed
 from pytest_hwparity.files.writing import write_atomically
+from pytest_hwparity.report.grouping import failure_groups, files_of_tests
 
 if TYPE_CHECKING:
     import jinja2
@@ -52,7 +53,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(figure=figure, log1p=math.log1p, shape=lambda sides: str(tuple(sides)))
-    templates.globals.update(section=_section)
+    templates.globals.update(section=_section, failure_groups=failure_groups, files_of_tests=files_of_tests)
     return templates
 
 

@@ -89,6 +89,7 @@ def _parts(array: Array) -> tuple[Array, Array]:
 def _merged(real: list[Cause], imaginary: list[Cause]) -> list[Cause]:
     """One list for both parts of a complex tensor. Noise in one part ranks below a fault in the other."""
     evidence: dict[str, dict[str, str]] = {}
+    axes = {cause.id: cause.axes for cause in (*imaginary, *real)}
     for part, causes in (("real", real), ("imaginary", imaginary)):
         for cause in causes:
             evidence.setdefault(cause.id, {})[part] = cause.evidence
@@ -96,5 +97,6 @@ def _merged(real: list[Cause], imaginary: list[Cause]) -> list[Cause]:
     for name, parts in evidence.items():
         if parts.get("real") == parts.get("imaginary"):
             parts = {"real and imaginary": parts["real"]}
-        merged.append(Cause(name, "; ".join(f"in the {part} parts, {text}" for part, text in parts.items())))
+        words = "; ".join(f"in the {part} parts, {text}" for part, text in parts.items())
+        merged.append(Cause(name, words, axes[name]))
     return sorted(merged, key=lambda cause: cause.id == "rounding-noise")

@@ -33,6 +33,8 @@ class Cause:
 
     id: str
     evidence: str
+    #: The axes on which it names single indices, such as a channel. A heatmap is sliced along them.
+    axes: tuple[int, ...] = field(default=(), repr=False, compare=False)
 
 
 def counted(count: int, noun: str) -> str:

@@ -146,7 +146,8 @@ def _box_cause(diff: Diff, ranges: dict[int, range]) -> Cause | None:
     names = ", ".join(pair.name_range(axis, indices) for axis, indices in ranges.items())
     sides = [str(len(indices)) for indices in ranges.values() if len(indices) > 1]
     what = f", an aligned block of {'x'.join(sides)}, are" if sides else " is"
-    return _only("block", diff, names + what)
+    single = [axis for axis, indices in ranges.items() if len(indices) == 1]
+    return _only("block", diff, names + what, *single)
 
 
 def _box_size(diff: Diff, ranges: dict[int, range]) -> int:
@@ -160,7 +161,8 @@ def _few_lines(diff: Diff) -> Cause | None:
         size = pair.size // length * len(members)
         dense = diff.faults.wrong >= max(4 * len(members), size * _visible_share(diff) / 2)
         if 1 < len(members) <= length // 2 and dense and _confined(diff, size, np.isin(where[axis], members)):
-            return _only("block", diff, f"{pair.name(axis, ', '.join(map(str, members)), plural=True)} are")
+            names = pair.name(axis, ", ".join(map(str, members)), plural=True)
+            return _only("block", diff, f"{names} are", axis)
     return None
 
 
@@ -199,10 +201,10 @@ def _confined(diff: Diff, size: int, inside: Array) -> bool:
     return (dense or improbable) and bool(vouched or constant)
 
 
-def _only(name: str, diff: Diff, subject: str) -> Cause:
+def _only(name: str, diff: Diff, subject: str, *axes: int) -> Cause:
     census = diff.faults
     noise = "" if census.unequal == census.wrong else " beyond rounding noise"
-    return Cause(name, f"only {subject} wrong{noise}")
+    return Cause(name, f"only {subject} wrong{noise}", tuple(diff.pair.axes[axis] for axis in axes))
 
 
 def unwritten(diff: Diff) -> Cause | None:

@@ -1,17 +1,45 @@
 "use strict";
 
-// The levels are those of heatmap.py.
-const SAME = 0, OTHER_BITS = 1, FIRST_SHADE = 2;
-const RAMP = [[250, 204, 110], [238, 124, 58], [190, 40, 50], [88, 14, 60]];
-const SMALLEST_MARK = 3, TALLEST_PLANE = 380, LARGEST_CELL = 44;
+// The levels and the packing are those of finding.py.
+const SAME = 0, WITHIN_LIMIT = 1, OTHER_BITS = 2, FIRST_SHADE = 3;
+const SMALLEST_MARK = 3, TALLEST_PLANE = 340, LARGEST_CELL = 44;
 
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
+const product = (numbers) => numbers.reduce((a, b) => a * b, 1);
+const unravel = (offset, shape) => shape.map((side, axis) => Math.floor(offset / product(shape.slice(axis + 1))) % side);
 
-function shade(fraction) {
-  const place = fraction * (RAMP.length - 1), stop = Math.min(Math.floor(place), RAMP.length - 2);
-  const mix = (low, part) => Math.round(low + (RAMP[stop + 1][part] - low) * (place - stop));
-  return `rgb(${RAMP[stop].map(mix)})`;
+function shades(count) {
+  const ramp = [0, 1, 2, 3].map((stop) => themed(`--ramp-${stop}`).match(/\d+/g).map(Number));
+  return Array.from({ length: count }, (_, step) => {
+    const place = (step / (count - 1)) * (ramp.length - 1), stop = Math.min(Math.floor(place), ramp.length - 2);
+    return `rgb(${ramp[stop].map((low, part) => Math.round(low + (ramp[stop + 1][part] - low) * (place - stop)))})`;
+  });
 }
+
+function float64(value) {
+  if (Number.isFinite(value)) return Object.is(value, -0) ? "-0" : `${value}`;
+  return Number.isNaN(value) ? "nan" : value > 0 ? "inf" : "-inf";
+}
+
+// With the fewest digits that tell it from its neighbours.
+function float32(value) {
+  const shorter = [1, 2, 3, 4, 5, 6, 7, 8, 9].map((digits) => Number(value.toPrecision(digits)));
+  return float64(shorter.find((short) => Object.is(Math.fround(short), value)) ?? value);
+}
+
+const complex = (real, imaginary) => `${real}${imaginary.startsWith("-") ? "" : "+"}${imaginary}j`;
+
+// By numpy's name for a type: its size, and how to read one element.
+const TYPES = {
+  uint8: [1, (view) => view.getUint8(0)],
+  uint32: [4, (view) => view.getUint32(0, true)],
+  int64: [8, (view) => view.getBigInt64(0, true)],
+  uint64: [8, (view) => view.getBigUint64(0, true)],
+  float32: [4, (view) => float32(view.getFloat32(0, true))],
+  float64: [8, (view) => float64(view.getFloat64(0, true))],
+  complex64: [8, (view) => complex(...[0, 4].map((at) => float32(view.getFloat32(at, true))))],
+  complex128: [16, (view) => complex(...[0, 8].map((at) => float64(view.getFloat64(at, true))))],
+};
 
 async function inflate(base64) {
   const bytes = Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
@@ -46,111 +74,124 @@ function paint(canvas, levels, columns, width, height, colours) {
   return pen;
 }
 
+// A cell is a row-major place in `grid`, which has the tensor's own axes. Two of them, `axes`, are drawn.
 class Heatmap {
-  constructor(figure, data, levels) {
-    Object.assign(this, data, { figure, levels, area: data.grid[1] * data.grid[2] });
-    const shades = Array.from({ length: this.shades }, (_, step) => shade(step / (this.shades - 1)));
-    this.colours = [themed("--same"), themed("--other-bits"), ...shades, themed("--non-finite")];
-    this.peaks = Array.from({ length: this.grid[0] }, (_, at) => this.plane(at).reduce((a, b) => Math.max(a, b)));
-    this.differing = [...this.peaks.keys()].filter((channel) => this.peaks[channel] !== SAME);
-    this.channel = this.worstChannel = Math.floor(this.worst / this.area);
+  constructor(figure, data, bytes) {
+    Object.assign(this, data, { figure, bytes, levels: bytes.subarray(0, product(data.grid)) });
+    [this.rows, this.columns] = [1, ...this.axes.map((axis) => this.grid[axis])].slice(-2);
+    // The cell at the corner of each slice, and how far each cell of a picture is from its corner.
+    this.corners = this.cellsAlong([...this.grid.keys()].filter((axis) => !this.axes.includes(axis)));
+    this.picture = this.cellsAlong(this.axes);
+    this.peaks = this.corners.map((_, slice) => this.plane(slice).reduce((a, b) => Math.max(a, b)));
+    this.wrong = [...this.peaks.keys()].filter((slice) => this.peaks[slice] > WITHIN_LIMIT);
+    const corner = unravel(this.worst, this.grid).reduce(
+      (sum, at, axis) => sum + (this.axes.includes(axis) ? 0 : at * this.stride(axis)), 0);
+    this.slice = this.worstSlice = this.corners.indexOf(corner);
     this.label();
     this.listen();
-    new ResizeObserver(() => this.width !== figure.clientWidth && this.show(this.channel)).observe(figure);
   }
 
   part(selector) { return this.figure.querySelector(selector); }
 
-  plane(channel) { return this.levels.subarray(channel * this.area, (channel + 1) * this.area); }
+  stride(axis) { return product(this.grid.slice(axis + 1)); }
 
-  // The elements that a cell covers along the channels (0), rows (1) or columns (2).
-  covered(axis, cell) {
-    const first = cell * this.steps[axis], last = Math.min(first + this.steps[axis], this.extent[axis]) - 1;
-    return first === last ? `${first}` : `${first}..${last}`;
+  cellsAlong(axes) {
+    const along = (axis) => Array.from({ length: this.grid[axis] }, (_, at) => at * this.stride(axis));
+    return axes.map(along).reduce((cells, steps) => cells.flatMap((cell) => steps.map((step) => cell + step)), [0]);
+  }
+
+  plane(slice) { return this.picture.map((cell) => this.levels[this.corners[slice] + cell]); }
+
+  // The element that a cell stands for.
+  element(cell) {
+    let start = 0;
+    const [level, place, got, expected] = this.types.map((type) => {
+      const [size, read] = TYPES[type], first = start + cell;
+      start += size * this.levels.length;
+      return read(new DataView(Uint8Array.from({ length: size }, (_, byte) => this.bytes[first + byte * this.levels.length]).buffer));
+    });
+    const inCell = unravel(place, this.steps);
+    const index = unravel(cell, this.grid).map((at, axis) => at * this.steps[axis] + inCell[axis]);
+    return `[${index.join(", ")}] got ${got}, expected ${expected} (${this.meaning(level)})`;
+  }
+
+  meaning(level) {
+    if (level <= WITHIN_LIMIT) return level === SAME ? "the same" : "within the limit";
+    return this.limited ? "beyond the limit" : "different";
   }
 
   label() {
     const directions = this.axes.length === 2 ? ["down", "across"] : ["across"];
     const words = this.axes.map((axis, which) => `axis ${axis} ${directions[which]}`);
-    if (this.steps[1] * this.steps[2] > 1) words.push(`a cell is the worst of ${this.steps[1]} × ${this.steps[2]}`);
+    if (product(this.steps) > 1) words.push(`a cell is the worst of ${this.steps.join(" × ")}`);
     this.part(".axes").textContent = words.join(", ");
-    for (const [name, axis] of [["rows", 1], ["columns", 2]]) {
-      const [first, last] = this.figure.querySelectorAll(`.${name} span`);
-      if (this.extent[axis] > 1) [first.textContent, last.textContent] = [0, this.extent[axis] - 1];
-    }
-    this.part(".ramp")?.style.setProperty("background", `linear-gradient(90deg, ${RAMP.map((c) => `rgb(${c})`)})`);
-    this.part(".other-bits").hidden = !this.levels.includes(OTHER_BITS);
-    this.part(".non-finite").hidden = !this.levels.includes(FIRST_SHADE + this.shades);
+    this.axes.forEach((axis, which) => {
+      const [first, last] = this.part(directions[which] === "down" ? ".rows" : ".columns").children;
+      if (this.shape[axis] > 1) [first.textContent, last.textContent] = [0, this.shape[axis] - 1];
+    });
+    const rare = { ".within": WITHIN_LIMIT, ".other-bits": OTHER_BITS, ".non-finite": FIRST_SHADE + this.shades };
+    for (const [key, level] of Object.entries(rare)) this.part(key).hidden = !this.levels.includes(level);
   }
 
   listen() {
     const canvas = this.part(".plane");
-    canvas.onpointerleave = () => (this.part(".pointer").textContent = "");
-    canvas.onpointermove = (event) => {
+    // A tap sends no move, and its reading must stay once the finger has lifted.
+    canvas.onpointerdown = canvas.onpointermove = (event) => {
       const cell = (offset, length, count) => Math.max(0, Math.min(count - 1, Math.floor((offset / length) * count)));
-      const row = cell(event.offsetY, canvas.clientHeight, this.grid[1]);
-      const column = cell(event.offsetX, canvas.clientWidth, this.grid[2]);
-      const level = this.plane(this.channel)[row * this.grid[2] + column];
-      this.part(".pointer").textContent = `${this.covered(1, row)}, ${this.covered(2, column)}: ${this.meaning(level)}`;
+      const row = cell(event.offsetY, canvas.clientHeight, this.rows);
+      this.read(row * this.columns + cell(event.offsetX, canvas.clientWidth, this.columns));
     };
     this.part("input")?.addEventListener("input", (event) => this.show(Number(event.target.value)));
     for (const button of this.figure.querySelectorAll("button")) button.onclick = () => this.jump(button.dataset.key);
+    new ResizeObserver(() => this.width !== this.figure.clientWidth && this.show(this.slice)).observe(this.figure);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.show(this.slice));
   }
 
-  meaning(level) {
-    if (level < FIRST_SHADE) return level === SAME ? "same" : "other bits, no error";
-    if (level === FIRST_SHADE + this.shades) return "NaN or inf";
-    const error = this.high * (this.low / this.high) ** (1 - (level - FIRST_SHADE) / (this.shades - 1));
-    return `error ${level === FIRST_SHADE ? "up to " : ""}about ${Number(error.toPrecision(1))}`;
-  }
+  read(place) { this.part(".pointer").textContent = this.element(this.corners[this.slice] + this.picture[place]); }
 
   jump(key) {
-    const { differing, channel } = this;
+    const { wrong, slice } = this;
     const target = {
-      n: differing.find((other) => other > channel) ?? differing[0],
-      p: differing.findLast((other) => other < channel) ?? differing.at(-1),
-      w: this.worstChannel,
+      n: wrong.find((other) => other > slice) ?? wrong[0],
+      p: wrong.findLast((other) => other < slice) ?? wrong.at(-1),
+      w: this.worstSlice,
     }[key];
     if (target !== undefined) this.show(target);
   }
 
-  show(channel) {
-    this.channel = channel;
-    this.width = this.figure.clientWidth;
-    const room = this.width - this.part(".rows").offsetWidth, [, rows, columns] = this.grid;
+  show(slice) {
+    Object.assign(this, { slice, width: this.figure.clientWidth });
+    const { rows, columns } = this, room = this.width - this.part(".rows").offsetWidth;
     if (room <= 0) return;
-    const width = Math.min(room, columns * LARGEST_CELL);
+    const colours = [...["--same", "--within", "--other-bits"].map(themed), ...shades(this.shades), themed("--non-finite")];
+    const width = Math.min(room, columns * LARGEST_CELL), plane = this.plane(slice);
     const height = Math.round(Math.min(TALLEST_PLANE, Math.max((rows * width) / columns, rows > 1 ? 160 : LARGEST_CELL)));
-    const pen = paint(this.part(".plane"), this.plane(channel), columns, width, height, this.colours);
-    this.part(".columns").style.minWidth = this.part(".columns").style.width = `${width}px`;
-    if (channel === this.worstChannel && this.differing.length) {
-      const cell = this.worst % this.area;
-      pen.arc((((cell % columns) + 0.5) * width) / columns, ((Math.floor(cell / columns) + 0.5) * height) / rows, 9, 0, 7);
-      for (const [strokeStyle, lineWidth] of [["white", 4], [themed("--ink"), 1.5]]) {
+    const pen = paint(this.part(".plane"), plane, columns, width, height, colours);
+    this.part(".columns").style.width = `${width}px`;
+    const isWorst = slice === this.worstSlice && this.wrong.length;
+    const place = isWorst ? this.picture.indexOf(this.worst - this.corners[slice]) : plane.indexOf(this.peaks[slice]);
+    this.read(place);
+    if (isWorst) {
+      pen.arc((((place % columns) + 0.5) * width) / columns, ((Math.floor(place / columns) + 0.5) * height) / rows, 9, 0, 7);
+      for (const [strokeStyle, lineWidth] of [[themed("--card"), 4], [themed("--ink"), 1.5]]) {
         Object.assign(pen, { strokeStyle, lineWidth }).stroke();
       }
     }
-    if (this.grid[0] > 1) {
-      paint(this.part(".strip"), this.peaks, this.grid[0], room - 16, 10, this.colours);
-      this.part("input").value = channel;
-      this.part(".channel").textContent = this.describe(channel);
+    if (this.corners.length > 1) {
+      paint(this.part(".strip"), this.peaks, this.corners.length, room - 16, 10, colours);
+      this.part("input").value = slice;
+      this.part(".channel").textContent = this.describe(slice);
     }
-    this.figure.dataset.channel = channel;
+    this.figure.dataset.channel = slice;
   }
 
-  describe(channel) {
-    const state = this.peaks[channel] === SAME ? "same" : "differs";
-    if (this.steps[0] > 1) return `Channels ${this.covered(0, channel)}: ${state}`;
-    const index = [];
-    for (let axis = this.shape.length - 1, rest = channel; axis >= 0; axis--) {
-      if (this.axes.includes(axis)) {
-        index.unshift(":");
-      } else {
-        index.unshift(rest % this.shape[axis]);
-        rest = Math.floor(rest / this.shape[axis]);
-      }
-    }
-    return `Channel [${index.join(", ")}] ${state === "same" ? "is the same" : state}; ${this.differing.length} of ${this.grid[0]} differ`;
+  describe(slice) {
+    const index = unravel(this.corners[slice], this.grid).map((at, axis) => {
+      const first = at * this.steps[axis], last = Math.min(first + this.steps[axis], this.shape[axis]) - 1;
+      return this.axes.includes(axis) ? ":" : first === last ? first : `${first}..${last}`;
+    });
+    const count = `${this.wrong.length} of ${this.corners.length} ${this.wrong.length === 1 ? "is" : "are"}`;
+    return `Slice [${index.join(", ")}] is ${this.meaning(this.peaks[slice])}; ${count} ${this.meaning(FIRST_SHADE)}`;
   }
 }
 
@@ -160,21 +201,18 @@ const nearScreen = new IntersectionObserver((entries) => {
   for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
     nearScreen.unobserve(target);
     const data = JSON.parse(target.dataset.heatmap);
-    inflate(data.levels).then((levels) => heatmaps.set(target, new Heatmap(target, data, levels)));
+    inflate(data.levels).then((bytes) => heatmaps.set(target, new Heatmap(target, data, bytes)));
   }
 }, { rootMargin: "1500px" });
 document.querySelectorAll(".heatmap").forEach((figure) => nearScreen.observe(figure));
 
 // Keys go to a heatmap on the screen: the focused one, or else the one under the pointer, or else the first.
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  const visible = [...document.querySelectorAll(".heatmap")].filter((figure) => {
-    const box = figure.getBoundingClientRect();
-    return heatmaps.get(figure)?.grid[0] > 1 && box.bottom > 0 && box.top < window.innerHeight;
-  });
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.type === "search") return;
+  const visible = [...heatmaps.keys()].filter((figure) => {
+    const box = figure.getBoundingClientRect(), shown = !figure.closest("details:not([open])");
+    return shown && heatmaps.get(figure).corners.length > 1 && box.bottom > 0 && box.top < window.innerHeight;
+  }).sort((a, b) => a.getBoundingClientRect().top - b.getBoundingClientRect().top);
   const first = (state) => visible.find((figure) => figure.matches(state));
   heatmaps.get(first(":focus-within") ?? first(":hover") ?? visible[0])?.jump(event.key.toLowerCase());
 });
-
-// A link to a folded entry unfolds it.
-window.addEventListener("hashchange", () => document.querySelector(":target")?.closest("details")?.setAttribute("open", ""));
