@@ -136,6 +136,7 @@ class Record(TypedDict):
     audit: dict[str, Any]  # by call site: what --hw-adopt found of the test's own assertions
 
     fault: str | None  # HANG, CRASH, BLOCKED or QUARANTINED
+    ahead: str  # the file in which a supervised child writes each call of a kernel before it makes it
     restart: bool  # the device is sound, but this process can no longer use it
     failure: Failure | None
 
@@ -172,6 +173,7 @@ def new_record() -> Record:
         captured={},
         audit={},
         fault=None,
+        ahead="",
         restart=False,
         failure=None,
         checks=[],

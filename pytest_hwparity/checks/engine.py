@@ -12,8 +12,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from pytest_hwparity.checks.attempt import Attempt, Invocation, Step
-from pytest_hwparity.checks.buffers import Buffers
-from pytest_hwparity.checks.cases import Case, Cases, Check, identical
+from pytest_hwparity.checks.buffers import Buffers, identical
+from pytest_hwparity.checks.cases import Case, Cases, Check
 from pytest_hwparity.checks.judging import Judge, same_bits
 from pytest_hwparity.device import Device, DeviceUnavailable, NotTraceable, Trace
 from pytest_hwparity.numerics.errors import ParityError
@@ -51,6 +51,7 @@ class _Run:
         self.attempt.steps.append(step := Step("first", [case]))
         self.first_inputs = self.buffers.upload(case.tensors)
         self.first_outputs, self.result = self._call(stage, case, self.first_inputs)
+        self.buffers.remember(self.first_outputs, self.result)
         self.first = step.cases[0] = self.cases.answered(case)
         self._accept(stage, self.result, self.first)
 
@@ -61,9 +62,10 @@ class _Run:
         inputs = self.buffers.upload(case.tensors)
         self.buffers.poison_outputs(self.first_outputs, self.result, self.result)
         self.buffers.poison_inputs(self.first_inputs, case.tensors)
+        before = self._read_only(inputs)  # now, or its copies would use up the poisoned memory
         self.buffers.poison_free_memory(self.result)
         with self.device.repeating_call():
-            _, again = self._call(stage, case, inputs)
+            _, again = self._call(stage, case, inputs, before)
         hint = "same values, new buffers: look for a stale address, kept state or a race."
         if self.check.deterministic:
             hint += "\nIf the kernel may vary from run to run, pass deterministic=False"
@@ -143,9 +145,11 @@ class _Run:
             else "look for a value or an address fixed at capture, or state kept between calls"
         )
 
-    def _call(self, stage: str, case: Case, inputs: Mapping[str, Any]) -> tuple[Any, Any]:
+    def _call(
+        self, stage: str, case: Case, inputs: Mapping[str, Any], before: dict[str, Any] | None = None
+    ) -> tuple[Any, Any]:
         """The outputs of an eager call, on the device and on the host."""
-        before = self._read_only(inputs)
+        before = before or self._read_only(inputs)
         kernel = self.kernel
         with self._calling():
             outputs = case.call(kernel, inputs)
@@ -170,7 +174,7 @@ class _Run:
     def _read_only(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """What the device holds in each input that the kernel must leave alone."""
         writable = self.attempt.writable()
-        return {name: self.device.download(leaf) for name, leaf in inputs.items() if name not in writable}
+        return {name: self.buffers.snapshot(leaf) for name, leaf in inputs.items() if name not in writable}
 
     def _require_unchanged(self, stage: str, inputs: Mapping[str, Any], before: dict[str, Any]) -> None:
         for name, after in self._read_only(inputs).items():

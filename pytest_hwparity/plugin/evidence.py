@@ -17,12 +17,13 @@ from pytest_hwparity.plugin.options import add_option, option, path_option, sett
 from pytest_hwparity.plugin.placement import Placement
 from pytest_hwparity.plugin.private import TerminalReporter
 from pytest_hwparity.plugin.processes import is_main_process
-from pytest_hwparity.plugin.recording import EVIDENCE_LIMIT
+from pytest_hwparity.plugin.recording import EVIDENCE_LIMIT, with_section
 from pytest_hwparity.plugin.summary import summary_of, tidy
+from pytest_hwparity.results import Failure
 
-DEFAULT_LIMIT_MIB = 32
-#: A run may save this many times the limit of one failure.
-FAILURES_AT_THE_LIMIT = 32
+DEFAULT_LIMIT_MIB, DEFAULT_TOTAL_MIB = 32, 128
+#: Unless it is told otherwise, a run has room for this many times the limit of one failure.
+LIMITS_IN_A_RUN = 4
 #: Each of a report's two files is kept up to date in these seconds, plus this share of the run's time.
 UPDATE_SECONDS, UPDATE_SHARE = 0.5, 0.02
 
@@ -33,6 +34,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         parser,
         "--hw-report-limit",
         f"the MiB of tensors that --hw-report saves for one failure (default {DEFAULT_LIMIT_MIB})",
+        metavar="MIB",
+    )
+    add_option(
+        parser,
+        "--hw-report-total",
+        f"the MiB of tensors and reproducers that --hw-report saves in one run (default {DEFAULT_TOTAL_MIB}, "
+        f"or {LIMITS_IN_A_RUN} times --hw-report-limit if that is more)",
         metavar="MIB",
     )
 
@@ -50,25 +58,28 @@ def pytest_configure(config: pytest.Config) -> None:
         require_extra("--hw-report", "jinja2", "safetensors")
     except ValueError as error:
         raise pytest.UsageError(str(error)) from None
-    limit = config.stash[EVIDENCE_LIMIT] = _limit(config)
+    limit = config.stash[EVIDENCE_LIMIT] = _bytes(config, "--hw-report-limit", DEFAULT_LIMIT_MIB, 512)
+    total = _bytes(
+        config, "--hw-report-total", max(DEFAULT_TOTAL_MIB, LIMITS_IN_A_RUN * limit / 2**20), 2**20
+    )
     if is_main_process(config) and runs_tests(config):
-        config.pluginmanager.register(Reporter(config, folder, limit), "hwparity-report")
+        config.pluginmanager.register(Reporter(config, folder, total), "hwparity-report")
 
 
-def _limit(config: pytest.Config) -> int:
-    text = option(config, "hw_report_limit") or DEFAULT_LIMIT_MIB
+def _bytes(config: pytest.Config, flag: str, default: float, most: int) -> int:
+    text = option(config, flag.removeprefix("--").replace("-", "_")) or default
     try:
-        if 0 <= float(text) <= 512:
+        if 0 <= float(text) <= most:
             return math.floor(float(text) * 2**20)
     except ValueError:
         pass
-    raise pytest.UsageError(f"--hw-report-limit {text}: give a number of MiB from 0 to 512")
+    raise pytest.UsageError(f"{flag} {text}: give a number of MiB from 0 to {most:,}")
 
 
 class Reporter:
     """Writes the folder, from nothing but the reports that reach the user's process."""
 
-    def __init__(self, config: pytest.Config, path: Path, limit: int) -> None:
+    def __init__(self, config: pytest.Config, path: Path, total: int) -> None:
         from pytest_hwparity.report.folder import ReportFolder
 
         chosen = settings(config)
@@ -77,9 +88,10 @@ class Reporter:
             for family in chosen.families.names
         }
         command = shlex.join(["pytest", *map(str, config.invocation_params.args)])
-        self._folder = ReportFolder(path, limit * FAILURES_AT_THE_LIMIT, command, chosen.seed, asked_for)
+        self._folder = ReportFolder(path, total, command, chosen.seed, asked_for)
         self._summary = summary_of(config)
         self._summary.keeps_every_test = True
+        self._start = config.invocation_params.dir
         self._began = time.monotonic()
         #: What writes each file, and the seconds that its updates have taken.
         self._writers: dict[Callable[[dict[str, Any]], None], float] = {
@@ -103,9 +115,17 @@ class Reporter:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed and (result := self._summary.result_of(report)):
-            self._folder.store(result.id, result.failures[-1])
+            self._folder.store(result.id, failure := result.failures[-1])
+            if lines := self._about_reproducer(failure):
+                report.longrepr = with_section(report.longrepr, "reproducer", "\n".join(lines))
         if report.failed or report.when == "teardown":
             self._update()
+
+    def _about_reproducer(self, failure: Failure) -> list[str]:
+        if not failure["reproducer"]:
+            return [note for note in failure["notes"] if "reproducer" in note]
+        path, start = self._folder.path / failure["reproducer"], self._start
+        return [shlex.join(["python", str(path.relative_to(start) if path.is_relative_to(start) else path)])]
 
     def _update(self) -> None:
         """Rewriting a long run's report after every test would take longer than the tests."""
@@ -145,5 +165,7 @@ class Reporter:
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         from pytest_hwparity.report.folder import PAGE
 
+        for note in self._folder.notes():
+            terminalreporter.line(f"hwparity: {note}", yellow=True)
         line = self._problem or f"hwparity report: {self._folder.path / PAGE}"
         terminalreporter.write_sep("-", line, red=bool(self._problem))

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import sys
+import tempfile
 import threading
-from collections.abc import Callable, Generator, Mapping
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
+from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_hwparity.family import declared
 from pytest_hwparity.numerics.errors import ParityError
 from pytest_hwparity.numerics.listeners import listening
 from pytest_hwparity.plugin.identity import rerun_line
+from pytest_hwparity.plugin.isolation import DEFAULT_DEADLINE_SECONDS, deadline_of
 from pytest_hwparity.plugin.options import settings
 from pytest_hwparity.plugin.placement import locate, placement_of, uses_hw
-from pytest_hwparity.plugin.private import given_seed, given_settings
-from pytest_hwparity.plugin.processes import remote_host
+from pytest_hwparity.plugin.private import base_temp, given_seed, given_settings
+from pytest_hwparity.plugin.processes import is_child, remote_host
 from pytest_hwparity.plugin.shapes import drawn_case
 from pytest_hwparity.plugin.threads import ThreadFailures
 from pytest_hwparity.results import (
@@ -38,18 +44,17 @@ from pytest_hwparity.results import (
 )
 
 if TYPE_CHECKING:
+    from pytest_hwparity.checks.attempt import Attempt
     from pytest_hwparity.device import FaultKind
     from pytest_hwparity.numerics.comparison import Comparison
     from pytest_hwparity.report.measurements import Measurements
+    from pytest_hwparity.report.reproducer.keeper import Keeper
 
 #: Set if JUnit or a report is written: the bytes of tensors that a failure keeps, or None for JUnit alone.
 EVIDENCE_LIMIT = pytest.StashKey["int | None"]()
 
-#: What draws the inputs, and what references are usually written with.
-_LIBRARIES = (
-    *("pytest-hwparity", "pytest", "numpy", "ml_dtypes", "hypothesis"),
-    *("scipy", "torch", "triton", "jax", "onnxruntime"),
-)
+#: What draws the inputs, and what references are usually written with. Families add their own `LIBRARIES`.
+_LIBRARIES = ("pytest-hwparity", "pytest", "numpy", "ml_dtypes", "hypothesis", "scipy")
 
 _RECORDER = pytest.StashKey["Recorder"]()
 _PROPERTIES = pytest.StashKey[set[str]]()
@@ -74,6 +79,9 @@ class Recorder(Observer):
         self._fault: tuple[str, str] | None = None
         #: The exception that last failed a stage, with that stage and its case.
         self._last_failed: tuple[BaseException | None, str, str] = (None, "", "")
+        self._keeper: Keeper | None = None
+        #: The exception that a kernel last caused, and the calls that led to it.
+        self._last_attempt: tuple[BaseException | None, Attempt] | None = None
 
     def case(self, label: str) -> None:
         self.record.update({"case": label, "running": ""})
@@ -81,13 +89,41 @@ class Recorder(Observer):
 
     def started(self, stage: str) -> None:
         self.record["running"] = stage
+        with self._lock:
+            if self._keeper is None and _writes_report(self._item.config):
+                self._keeper = self._new_keeper()
         self._item.ihook.pytest_hwparity_stage(item=self._item, stage=stage, running=True)
+
+    def _new_keeper(self) -> Keeper:
+        from pytest_hwparity.report.reproducer.keeper import Keeper
+
+        config, ahead = self._item.config, None
+        if is_child(config):
+            with suppress(OSError):
+                descriptor, self.record["ahead"] = tempfile.mkstemp(".call", dir=base_temp(config))
+                os.close(descriptor)
+                ahead = Path(self.record["ahead"])
+        seconds = deadline_of(self._item)[0]
+        return Keeper(config.stash[EVIDENCE_LIMIT] or 0, ahead, min(seconds, DEFAULT_DEADLINE_SECONDS))
+
+    def calling(self, attempt: Attempt) -> AbstractContextManager[object]:
+        return self._keeper.calling(attempt) if self._keeper else nullcontext()
+
+    def failed_on(self, attempt: Attempt) -> None:
+        if self._keeper:
+            self._last_attempt = sys.exc_info()[1], attempt
+
+    def close(self) -> None:
+        if self._keeper:
+            self._keeper.close()
 
     def finished(self, stage: str, status: Status, reason: str = "") -> None:
         record = self.record
         with self._lock:
             record["stages"] = with_stage(record["stages"], stage, status)
             record.update({"running": "", "not_run": reason or record["not_run"]})
+        if self._keeper and (stage, status) == (STAGES[0], "passed"):
+            self._keeper.first_call_passed()
         if status == "failed" and (error := sys.exc_info()[1]):
             self._last_failed = error, stage, record["case"]
             self.raised(error)
@@ -199,7 +235,31 @@ class Recorder(Observer):
             failure.update({"stage": error.stage or failure["stage"], "axis": error.axis})
             if self._measurements:
                 self._measurements.add_evidence(failure, error)
+        (culprit, attempt), self._last_attempt = self._last_attempt or (None, None), None
+        if self._keeper and culprit and attempt and (lost or _led_to(culprit, raised)):
+            message = str(culprit) if isinstance(culprit, ParityError) else f"{culprit!r}"
+            with _noting_errors(failure):
+                self._keeper.draft_of(attempt, culprit, lost).attach_to(
+                    failure, self.record["headline"], message
+                )
         return failure
+
+
+def _led_to(culprit: BaseException, raised: BaseException | None) -> bool:
+    from pytest_hwparity.device import error_chain
+
+    members = getattr(raised, "exceptions", ())
+    is_member = isinstance(members, tuple) and any(_led_to(culprit, member) for member in members)
+    return is_member or any(link is culprit for link in error_chain(raised))
+
+
+@contextmanager
+def _noting_errors(failure: Failure) -> Iterator[None]:
+    """The test's own failure matters more."""
+    try:
+        yield
+    except Exception as problem:
+        failure["notes"].append(f"The reproducer could not be written: {problem!r}")
 
 
 def recorder_of(item: pytest.Item) -> Recorder:
@@ -225,8 +285,22 @@ def attach_record(
         record["failure"] = new_failure(
             report.when, _rerun(item), stage or None, record["case"], record["example"]
         )
+        if stage and record["ahead"]:
+            _recover_call(record, report)
     if last_known or fault or record["family"] or _writes_report(item.config):
         _put_on(report, item, record)
+
+
+def _recover_call(record: Record, report: pytest.TestReport) -> None:
+    """A reproducer for the call that the child was making when it hung or died."""
+    from pytest_hwparity.report.reproducer.files import read_ahead
+
+    failure, path = record["failure"], Path(record["ahead"])
+    assert failure
+    with _noting_errors(failure):
+        if draft := read_ahead(path):
+            draft.attach_to(failure, record["headline"], report.longreprtext.partition("\n")[0])
+        path.unlink()
 
 
 def with_section(longrepr: Any, title: str, text: str) -> Any:
@@ -299,6 +373,7 @@ def pytest_runtest_makereport(
     report = yield
     recorder_of(item).conclude(report, call.excinfo.value if call.excinfo else None)
     if call.when == "teardown":  # a test that is run again starts afresh
+        recorder_of(item).close()
         del item.stash[_RECORDER]
     return report
 
@@ -342,7 +417,7 @@ def describe_device(record: Record, item: pytest.Item) -> None:
 def _library_versions() -> dict[str, str]:
     """Installed, not imported: what is imported depends on which tests came earlier."""
     libraries = {"python": platform.python_version()}
-    for name in _LIBRARIES:
+    for name in chain(_LIBRARIES, *declared("LIBRARIES")):
         with suppress(PackageNotFoundError):
             libraries[name] = version(name)
     return libraries

@@ -1,4 +1,4 @@
-"""A report's folder: report.json, the page and the tensors, as views of a run's results.
+"""A report's folder: report.json, the page, the tensors and the reproducers, as views of a run's results.
 
 The folder may hold the user's own files, so only what is provably ours is ever replaced.
 """
@@ -21,14 +21,27 @@ from pytest_hwparity.files.versions import FORMAT_VERSION, require_known_version
 from pytest_hwparity.files.writing import DIGEST_LENGTH, file_stem, write_atomically
 from pytest_hwparity.report.finding import without_heatmaps
 from pytest_hwparity.report.page import is_our_page, write_page
+from pytest_hwparity.report.reproducer.files import ARRAYS, FIRST_LINE, SCRIPT
 from pytest_hwparity.results import STAGES, Failure, TestResult, without_device
 
 FORMAT = "hwparity-report"
-REPORT, PAGE, TENSORS = "report.json", "index.html", "tensors"
-MOST_HEATMAP_BYTES = 32 << 20
+REPORT, PAGE, TENSORS, REPRODUCERS = "report.json", "index.html", "tensors", "repro"
+MIB = 1 << 20
+MOST_HEATMAP_BYTES = 32 * MIB
 _ROLES = ("actual", "expected", "inputs")
 #: The parts of a record that serve only the run itself.
-_NOT_STORED = ("running", "case", "example", "restart", "failure", "figures", "marked", "remote", "audit")
+_NOT_STORED = (
+    "running",
+    "case",
+    "example",
+    "restart",
+    "failure",
+    "figures",
+    "marked",
+    "remote",
+    "audit",
+    "ahead",
+)
 _KEYS_OF_OTHERS = ("id", "outcome", "fault", "drawn", "failures")
 
 
@@ -49,7 +62,7 @@ def read_report_file(path: Path) -> dict[str, Any]:
 
 
 class ReportFolder:
-    """`room` is how many bytes of tensors the whole run may save.
+    """`room` is how many bytes of tensors and reproducers the whole run may save.
 
     `asked_for` has each family's devices as the ids of tests spell them.
     """
@@ -60,6 +73,9 @@ class ReportFolder:
         self.path, self._room, self._asked_for = path, room, asked_for
         self.collection_errors: dict[str, str] = {}
         self._saved = self._heatmap_bytes = 0
+        #: The bytes that are saved, those that failures have brought, and the failures that lost some.
+        self._used = self._offered = self._cut_short = 0
+        self._functions_served: set[str] = set()
         self._about = {
             "started": datetime.now(timezone.utc).isoformat(timespec="seconds"),
             "command": command,
@@ -73,7 +89,7 @@ class ReportFolder:
     def clear(self) -> None:
         """Remove an earlier run's results, or raise ValueError if the user's files are in the way."""
         report, page, tensors = (self.path / name for name in (REPORT, PAGE, TENSORS))
-        for folder in (self.path, tensors):
+        for folder in (self.path, tensors, scripts := self.path / REPRODUCERS):
             if folder.exists() and not folder.is_dir():
                 raise ValueError(f"{folder} is a file, not a folder")
         if report.exists():
@@ -88,15 +104,22 @@ class ReportFolder:
                 with suppress(ValueError):
                     if read_facts(file).get("kind") == "evidence":
                         file.unlink()
-        with suppress(OSError):
-            tensors.rmdir()
+        for script in scripts.glob(f"*-{'[0-9a-f]' * DIGEST_LENGTH}/{SCRIPT}"):
+            if script.read_bytes().startswith(FIRST_LINE.encode()):
+                script.with_name(ARRAYS).unlink(missing_ok=True)
+                script.unlink()
+                with suppress(OSError):
+                    script.parent.rmdir()
+        for folder in (tensors, scripts):
+            with suppress(OSError):
+                folder.rmdir()
 
     def store(self, test: str, failure: Failure) -> None:
         """Put the paths of a failure's files in place of their contents, and keep to the run's limits."""
+        files, failure["files"] = failure["files"], {}
         try:
-            failure["files"] = self._save_tensors(test, failure["files"])
-        except (ValueError, OSError) as error:
-            failure["files"] = {}
+            self._save(test, files, failure)
+        except OSError as error:
             failure["notes"].append(f"The tensors were not saved: {error}.")
         drawn = [output for output in failure["outputs"] if "heatmap" in output]
         self._heatmap_bytes += sum(len(output["heatmap"]["levels"]) for output in drawn)
@@ -107,17 +130,42 @@ class ReportFolder:
                 "The page has no room for more heatmaps; rerun this test alone to see its own."
             )
 
-    def _save_tensors(self, test: str, files: dict[str, str]) -> dict[str, str]:
-        size = sum(map(len, files.values())) * 3 // 4
-        if size > self._room:
-            raise ValueError("this run has reached its limit; raise --hw-report-limit, or rerun this test")
-        self._room -= size
+    def _save(self, test: str, files: Mapping[str, str], failure: Failure) -> None:
+        """The reproducer comes first. Half of the room is kept for tests that have saved nothing yet."""
         self._saved += 1
-        stem = file_stem(str(self._saved), test.rpartition(".py::")[2][:60])
-        paths = {role: f"{TENSORS}/{stem}.{role}.safetensors" for role in _ROLES if role in files}
-        for role, path in paths.items():
-            write_atomically(self.path / path, base64.b64decode(files[role]))
-        return paths
+        stem, function = file_stem(str(self._saved), test.rpartition(".py::")[2][:60]), test.partition("[")[0]
+        room = self._room // 2 if function in self._functions_served else self._room
+        script = {name: f"{REPRODUCERS}/{stem}/{name}" for name in (SCRIPT, ARRAYS) if name in files}
+        tensors = {role: f"{TENSORS}/{stem}.{role}.safetensors" for role in _ROLES if role in files}
+        left_out = []
+        for what, paths in (("the reproducer", script), ("the tensors", tensors)):
+            size = sum(len(files[name]) for name in paths) * 3 // 4
+            self._offered += size
+            if size and self._used + size > room:
+                left_out.append(what)
+            elif size:
+                self._used += size
+                self._functions_served.add(function)
+                for name, path in paths.items():
+                    write_atomically(self.path / path, base64.b64decode(files[name]))
+                failure.update({"reproducer": paths[SCRIPT]} if paths is script else {"files": paths})
+        if left_out:
+            self._cut_short += 1
+            failure["notes"].append(
+                f"Not saved, because this run has reached its limit: {' and '.join(left_out)}. "
+                "Rerun this test alone, or raise --hw-report-total."
+            )
+
+    def notes(self) -> list[str]:
+        """What the run's limit has left out."""
+        if not self._cut_short:
+            return []
+        return [
+            f"To keep the report under {self._room / MIB:g} MiB, files of {self._cut_short:,} "
+            f"failure{'s' * (self._cut_short > 1)} were left out "
+            f"({(self._offered - self._used) / MIB:,.1f} MiB). "
+            f"--hw-report-total {-(-2 * self._offered // MIB)} saves them all."
+        ]
 
     def contents(
         self, results: Sequence[TestResult], exit_status: int | None, finished: bool
@@ -143,6 +191,7 @@ class ReportFolder:
             "outcomes": dict(Counter(test["outcome"] for test in tests)),
             "other_tests": dict(Counter(test["outcome"] for test in others)),
             "others": others,
+            "notes": self.notes(),
             "collection_errors": self.collection_errors,
             "devices": [devices[key] for key in sorted(devices)],
             "tests": tests,

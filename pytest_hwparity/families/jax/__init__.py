@@ -1,1 +1,3 @@
 """JAX, on whichever backend it has."""
+
+LIBRARIES = ("jax",)

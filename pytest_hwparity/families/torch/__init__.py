@@ -7,6 +7,7 @@ from pytest_hwparity.family import lazy_names
 if TYPE_CHECKING:
     from pytest_hwparity.families.torch.device import TorchDevice as TorchDevice
 
+LIBRARIES = ("torch", "triton")
 WATCHER_ENVIRONMENT = {
     "CUDA_LAUNCH_BLOCKING": "1",
     "AMD_SERIALIZE_KERNEL": "3",

@@ -190,12 +190,13 @@ def test_the_limits_say_what_they_left_out(suite, monkeypatch):
         def test_a(hw, n):
             hw.check(lambda x: x, inputs=lambda rng: (np.ones(64),), reference=double)
     """)
-    suite.run("--hw-report=out", "--hw-report-limit=0.001", "--tb=no")
+    suite.run("--hw-report=out", "--hw-report-limit=0.001", "--hw-report-total=0.03", "--tb=no")
     tests = results(suite)[1]
     first, last = (tests[f"test_a[{n}]"]["failures"][0] for n in (0, 31))
     assert list(first["files"]) == ["actual", "expected"]
     assert 'input "0". --hw-report-limit 1 saves everything' in first["notes"][0]
-    assert not last["files"] and "reached its limit" in last["notes"][1] and "no room" in last["notes"][2]
+    assert not last["files"] and "reached its limit" in last["notes"][2] and "no room" in last["notes"][3]
+    assert first["notes"][1] == "There is no reproducer: its tensors need --hw-report-limit 1."
 
 
 def test_trouble_with_the_evidence_does_not_hide_the_failure(suite, monkeypatch):
