@@ -75,7 +75,7 @@ class ReportFolder:
         self._saved = self._heatmap_bytes = 0
         #: The bytes that are saved, those that failures have brought, and the failures that lost some.
         self._used = self._offered = self._cut_short = 0
-        self._functions_served: set[str] = set()
+        self._functions: set[str] = set()
         self._about = {
             "started": datetime.now(timezone.utc).isoformat(timespec="seconds"),
             "command": command,
@@ -117,24 +117,28 @@ class ReportFolder:
     def store(self, test: str, failure: Failure) -> None:
         """Put the paths of a failure's files in place of their contents, and keep to the run's limits."""
         files, failure["files"] = failure["files"], {}
+        # Half of each limit is kept for the first failure of each test function.
+        share = 0.5 if (function := test.partition("[")[0]) in self._functions else 1.0
+        self._functions.add(function)
         try:
-            self._save(test, files, failure)
+            self._save(test, files, failure, self._room * share)
         except OSError as error:
             failure["notes"].append(f"The tensors were not saved: {error}.")
         drawn = [output for output in failure["outputs"] if "heatmap" in output]
-        self._heatmap_bytes += sum(len(output["heatmap"]["levels"]) for output in drawn)
-        if drawn and self._heatmap_bytes > MOST_HEATMAP_BYTES:
+        size = sum(len(output["heatmap"]["levels"]) for output in drawn)
+        if self._heatmap_bytes + size <= MOST_HEATMAP_BYTES * share:
+            self._heatmap_bytes += size
+        elif drawn:
             for output in drawn:
                 del output["heatmap"]
             failure["notes"].append(
                 "The page has no room for more heatmaps; rerun this test alone to see its own."
             )
 
-    def _save(self, test: str, files: Mapping[str, str], failure: Failure) -> None:
-        """The reproducer comes first. Half of the room is kept for tests that have saved nothing yet."""
+    def _save(self, test: str, files: Mapping[str, str], failure: Failure, room: float) -> None:
+        """The reproducer comes before the tensors."""
         self._saved += 1
-        stem, function = file_stem(str(self._saved), test.rpartition(".py::")[2][:60]), test.partition("[")[0]
-        room = self._room // 2 if function in self._functions_served else self._room
+        stem = file_stem(str(self._saved), test.rpartition(".py::")[2][:60])
         script = {name: f"{REPRODUCERS}/{stem}/{name}" for name in (SCRIPT, ARRAYS) if name in files}
         tensors = {role: f"{TENSORS}/{stem}.{role}.safetensors" for role in _ROLES if role in files}
         left_out = []
@@ -145,7 +149,6 @@ class ReportFolder:
                 left_out.append(what)
             elif size:
                 self._used += size
-                self._functions_served.add(function)
                 for name, path in paths.items():
                     write_atomically(self.path / path, base64.b64decode(files[name]))
                 failure.update({"reproducer": paths[SCRIPT]} if paths is script else {"files": paths})
@@ -202,7 +205,7 @@ class ReportFolder:
         write_atomically(self.path / REPORT, f"{text}\n".encode())
 
     def write_page(self, contents: dict[str, Any]) -> None:
-        write_page(self.path / PAGE, "run.html", run=contents, matrix=_matrix(contents["tests"]))
+        write_page(self.path / PAGE, "run.html", run=contents)
 
     def _name(self, tests: list[dict[str, Any]]) -> None:
         """The cases of one test on several devices share a name, which is their id without the device."""
@@ -233,14 +236,3 @@ def _stored_failure(failure: Failure) -> dict[str, Any]:
     """The data of a section is under its template's bare name, as `rasters` is for knp/rasters.html."""
     keys = {template: PurePosixPath(template).stem for template in failure["sections"]}
     return {**{keys[name]: data for name, data in failure["sections"].items()}, **failure, "sections": keys}
-
-
-def _matrix(tests: list[dict[str, Any]]) -> dict[str, Any]:
-    """`rows` has, by file and name, a cell for each of `devices`. A cell lists positions in `tests`."""
-    devices = sorted({(test["device"], test["kind"]) for test in tests})
-    rows: dict[str, dict[str, list[list[int]]]] = {}
-    for position, test in enumerate(tests):
-        file, _, name = test["name"].partition("::")
-        cells = rows.setdefault(file, {}).setdefault(name, [[] for _ in devices])
-        cells[devices.index((test["device"], test["kind"]))].append(position)
-    return {"devices": devices, "rows": rows}

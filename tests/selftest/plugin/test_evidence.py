@@ -195,8 +195,7 @@ def test_the_limits_say_what_they_left_out(suite, monkeypatch):
     first, last = (tests[f"test_a[{n}]"]["failures"][0] for n in (0, 31))
     assert list(first["files"]) == ["actual", "expected"]
     assert 'input "0". --hw-report-limit 1 saves everything' in first["notes"][0]
-    assert not last["files"] and "reached its limit" in last["notes"][2] and "no room" in last["notes"][3]
-    assert first["notes"][1] == "There is no reproducer: its tensors need --hw-report-limit 1."
+    assert not last["files"] and "reached its limit" in last["notes"][1] and "no room" in last["notes"][2]
 
 
 def test_trouble_with_the_evidence_does_not_hide_the_failure(suite, monkeypatch):

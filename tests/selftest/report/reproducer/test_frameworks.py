@@ -143,7 +143,7 @@ def test_fp8(hw): hw.check(off, inputs=lambda rng: np.ones(4, "float8_e5m2"), re
 def test_trace(hw): hw.check(only_eager, inputs=one, reference=double)
 def test_float64(hw):
     with jax.enable_x64():
-        hw.check(jax.jit(off), inputs=lambda rng: rng.random(4), reference=double)
+        hw.check(off, inputs=lambda rng: rng.random(4), reference=double)
 """
 
 

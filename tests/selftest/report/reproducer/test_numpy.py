@@ -176,7 +176,7 @@ def test_a_lambda_leaves_one_marked_line(project):
 def test_users_text_stays_text(project):
     text = "'''\"\"\"\\\n\r\x00\u202eé{x}%s\nprint('ESCAPED' + '!') #"
     project.write(
-        "def named(x, /, **options): return {key: x * (3 - MENDED) for key in options if options[key] == key}",
+        "def named(x, **given): return {key: x * (3 - MENDED) for key in given if given[key] == key}",
         f"TEXT = {text!r}\n"
         "@pytest.mark.parametrize('text', [TEXT])\n"
         "def test_a(hw, text):\n"
@@ -268,6 +268,10 @@ def test_a_run_keeps_to_its_total_and_says_what_it_left_out(project):
     project.suite.run("--hw-report=out", *note.split()[-5:-3], "--tb=no")
     assert not read_report(out)["notes"] and len(list(out.glob("repro/*/repro.py"))) == 13
 
+    result = project.suite.run("--hw-report=out", "--hw-report-limit=0.1", "-k", "other")
+    assert "There is no reproducer: its tensors need --hw-report-limit 1." in result.outlines
+
+    project.suite.run("--hw-report=out", "-k", "other")
     (mine := next(out.glob("repro/*")) / "mine.json").write_text(json.dumps({}))
     project.suite.run("--hw-report=out", "-k", "nothing")
     assert [file for file in out.glob("*/**/*") if file.is_file()] == [mine]
