@@ -27,7 +27,8 @@ from pytest_hwparity import ParityError
 from pytest_hwparity.families.torch import TorchDevice
 
 TEXTS = ["The quick brown fox jumps over the lazy dog, and then it runs back into the woods.", "Rain is due."]
-PRECISIONS = ("f32", "bf16", "int8")
+#: int8 is torch's dynamic quantisation. w8 has int8 weights, with a scale a row, and computes in f32.
+PRECISIONS = ("f32", "bf16", "int8", "w8")
 
 
 def distilgpt2():
@@ -62,7 +63,23 @@ def minilm():
     return transformers.AutoModel.from_pretrained(name), dict(tokens)
 
 
+class Int8Weights(nn.Module):
+    def __init__(self, linear):
+        super().__init__()
+        self.register_buffer("scale", linear.weight.data.abs().amax(1).clamp(min=1e-12) / 127)
+        self.register_buffer("weight", (linear.weight.data / self.scale[:, None]).round().to(torch.int8))
+        self.bias = linear.bias
+
+    def forward(self, x):
+        return nn.functional.linear(x, self.weight * self.scale[:, None], self.bias)
+
+
 def in_precision(model, precision):
+    if precision == "w8":
+        for name, module in list(model.named_modules()):
+            if isinstance(module, nn.Linear):
+                model.set_submodule(name, Int8Weights(module))
+        return model
     if precision == "int8":
         return torch.ao.quantization.quantize_dynamic(model, {nn.Linear}, inplace=True)
     return model.to({"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}[precision])
@@ -153,7 +170,12 @@ FAULTS = {
         ("transformer.h.0.ln_1", "eps 1e-3, not 1e-5", partial(setting, "eps", 1e-3), ALL),
     ],
     whisper: [
-        ("layers.1.activation_fn", "GELU by tanh, not erf", partial(formula, TANH_GELU), ("f32", "int8")),
+        (
+            "layers.1.activation_fn",
+            "GELU by tanh, not erf",
+            partial(formula, TANH_GELU),
+            ("f32", "int8", "w8"),
+        ),
         ("layers.2.activation_fn", "GELU by sigmoid", partial(formula, quick_gelu), ALL),
         ("conv2", "padding by reflection", partial(setting, "padding_mode", "reflect"), ALL),
         ("layers.3.self_attn.v_proj", "the bias lost", bias_lost, ALL),
@@ -240,7 +262,7 @@ def clean(only):
             model.set_attn_implementation("eager")
 
     def plans(load):
-        same = [(None, "clean", lambda model: None, precision) for precision in ("bf16", "f16", "int8")]
+        same = [(None, "clean", lambda model: None, precision) for precision in ("bf16", "f16", "int8", "w8")]
         return same + [(None, "clean, eager attention", eager, precision) for precision in ("f32", "bf16")]
 
     torch.manual_seed(0)

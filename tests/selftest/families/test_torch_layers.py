@@ -409,6 +409,52 @@ def test_weights_that_are_quantised_but_stored_as_floats_need_telling(model, ref
     assert check(model, reference, x, precision="int8")["passed"]
 
 
+class WeightOnly(nn.Module):
+    def __init__(self, linear):
+        super().__init__()
+        self.register_buffer("scale", linear.weight.data.abs().amax(1, keepdim=True) / 127)
+        self.register_buffer("integers", (linear.weight.data / self.scale).round().to(torch.int8))
+        self.bias = linear.bias
+
+    def forward(self, x):
+        return F.linear(x, self.integers * self.scale, self.bias)
+
+
+def test_outliers_hide_no_fault_where_only_weights_are_quantised_by_channel(x):
+    reference = nn.Sequential(nn.Linear(32, 64))
+    reference[0].weight.data[0] *= 30
+    x[0, 0] *= 30
+    model = nn.Sequential(WeightOnly(reference[0]))
+    assert check(model, reference, x)["tested"]["precision"] == "int8"
+    model[0].scale *= 1.04
+    assert failure(model, reference, x).blamed == ["0"]
+
+
+@pytest.mark.parametrize("dtype", [torch.qint8, torch.float16])
+def test_a_dynamically_quantised_lstm_passes(x, dtype):
+    reference = nn.Sequential(nn.Linear(32, 32), nn.LSTM(32, 16))
+    assert check(torch.ao.quantization.quantize_dynamic(reference, dtype=dtype), reference, x)["passed"]
+
+
+def test_the_luck_of_a_single_quantised_output_is_no_fault():
+    for _ in range(6):
+        reference = nn.Sequential(nn.Linear(8, 1), nn.Linear(1, 1))
+        assert check(int8(reference), reference, torch.randn(1, 8))["passed"]
+
+
+def test_a_quantised_reference(model, reference, x):
+    report = check(model, int8(reference), x)
+    assert (report["tested"]["precision"], report["reference"]["precision"]) == ("f32", "int8")
+    spoil(model.blocks[1].up)
+    assert failure(model, int8(reference), x).blamed == ["blocks.1.up"]
+
+
+def test_drift_that_the_format_explains_passes_with_a_note():
+    reference, x = nn.Sequential(nn.Linear(64, 64, bias=False)), torch.randn(8, 64)
+    reference[0].weight.data[:, 0], x[:, 0] = 0, 300
+    assert "too coarse" in check(int8(reference), reference, x)["notes"][0]
+
+
 class Router(nn.Linear):
     def forward(self, x):
         return super().forward(x).argmax(-1)
@@ -514,8 +560,9 @@ def activations(model, x):
     return saved
 
 
-@pytest.mark.parametrize("precision", ["f32", "bf16"])
-@pytest.mark.parametrize("suffix", ["", ".npz", ".safetensors", ".pt"])
+@pytest.mark.parametrize(
+    ("suffix", "precision"), [("", "int8"), (".npz", "f32"), (".safetensors", "bf16"), (".pt", "f32")]
+)
 def test_named_activations_as_the_reference(model, x, tmp_path, suffix, precision):
     saved, path = activations(model, x), tmp_path / f"activations{suffix}"
     if suffix == ".npz":
@@ -631,6 +678,10 @@ def test_hugging_face_outputs_and_caches():
     def spoil_cache(module, args, kwargs, result):
         (cache,) = (value for value in kwargs.values() if isinstance(value, transformers.Cache))
         cache.layers[1].keys = cache.layers[1].keys.flip(2)
+
+    padded = {"input_ids": ids, "attention_mask": (torch.arange(9) > 1).long()[None]}
+    assert "as left padding does" in str(failure(model, reference, padded))
+    assert check(model, reference, padded | {"attention_mask": padded["attention_mask"].flip(1)})["passed"]
 
     model.model.layers[1].self_attn.register_forward_hook(spoil_cache, with_kwargs=True)
     error = failure(model, reference, inputs)

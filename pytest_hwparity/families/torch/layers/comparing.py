@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -17,25 +17,35 @@ from pytest_hwparity.blame.causes import layer_finding
 from pytest_hwparity.blame.errors import ErrorLimits, is_float, relative_error
 from pytest_hwparity.blame.judging import Layer, judge_layer
 from pytest_hwparity.blame.options import Options
-from pytest_hwparity.families.torch.device import float32_modes
-from pytest_hwparity.families.torch.layers.internals import unwrapped
+from pytest_hwparity.families.torch.layers.internals import children_of, unwrapped
 from pytest_hwparity.families.torch.layers.models import FIRST, CallKey, Model
 from pytest_hwparity.families.torch.layers.pairing import ROOT, pair_with_model, pair_with_saved
-from pytest_hwparity.families.torch.layers.rounding import (
-    FLOATS,
+from pytest_hwparity.families.torch.layers.precisions import (
     QUANTISED,
     Precision,
-    Rounding,
-    as_kept,
+    is_per_channel,
     stored_formats,
+    weight_only,
 )
-from pytest_hwparity.families.torch.layers.tape import Crossing, Follower, Frame, Meeting, Recorder, Role
+from pytest_hwparity.families.torch.layers.rounding import Rounding, Variation, as_kept
+from pytest_hwparity.families.torch.layers.tape import (
+    Crossing,
+    Follower,
+    Frame,
+    Meeting,
+    Recorder,
+    Role,
+    Tape,
+)
 from pytest_hwparity.families.torch.layers.values import Kept, Place, Store, array_of, dotted, tensors_in
 from pytest_hwparity.tensors.formats import Array
 
-_PRODUCT_BITS = {"ieee": FLOATS["f64"], "tf32": FLOATS["f16"], "bf16": FLOATS["bf16"]}
-#: How many more bits to drop, to learn whether an index hangs on a near tie.
-_COARSER = (2, 4)
+_PLAIN = Variation()
+#: An index that hangs on a near tie changes in one of these.
+_COARSER = (Variation(coarser=2), Variation(coarser=4))
+#: With fewer elements than this, the rounding errors of one run may cancel by chance.
+_FEW = 256
+_DITHERED = [Variation(dither=seed) for seed in range(1, 5)]
 #: torch quantises the weights of these without changing their layout.
 _QUANTISED_AS_THEY_ARE = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Embedding)
 
@@ -86,14 +96,26 @@ class Comparison:
         else:
             self.pairing = pair_with_saved(self.tape, model, reference)
         self._paired = self.pairing.paired()
-        self.precisions = self._precisions()
+        own = self._formats(model, self.tape)
+        others = self._formats(reference, {}) if isinstance(reference, Model) else {}
+        #: The narrowest that the model computes in.
+        self.precision = Precision.narrowest(set().union(*own.values()))
+        self._precisions = self._precisions_of({name: own[name] | others.get(name, set()) for name in own})
+        #: Only the follower's module is quantised, so its rounding cannot be added to it.
+        self._opaque = {
+            name
+            for name, precision in self._precisions.items()
+            if precision.weights and not (self._reference and Precision.narrowest(own[name]).weights)
+        }
         self._ties: set[Crossing] = set()
+        self._unlucky: dict[Crossing, Kept] = {}
         self._skipped: set[tuple[CallKey, Role]] = set()
         #: Modules whose work the model does in an earlier one, each with that one's name.
         self._folded: dict[str, str] = {}
 
         self.findings, self._follower = self._judged()
         self._excuse_near_ties()
+        self._excuse_bad_luck()
         self._judge_folded_modules_together()
         self._blame_misleading_callers()
         self._judge_quantised_weights()
@@ -106,37 +128,49 @@ class Comparison:
     def wrong(self) -> dict[str, Finding]:
         return {name: finding for name, finding in self.findings.items() if finding.layer.over}
 
-    def _precisions(self) -> dict[str, Precision]:
-        formats: dict[str, set[str]] = defaultdict(set)
-        for (name, _), recorded in self.tape.items():
-            formats[name] |= recorded.formats - {"int8", "uint8"}  # an image is not a weight
-        sides = [self._model, *filter(None, [self._reference])]
-        for side in sides:
-            apart = {side.modules[name] for name in self._paired & side.modules.keys()}
-            for name in self._paired & side.modules.keys():
-                formats[name] |= stored_formats(side.modules[name], apart)
-        told = {self._options.precision or "f64"}
-        return {name: Precision.narrowest(names | told) for name, names in formats.items()}
+    def _formats(self, side: Model, tape: Tape) -> dict[str, set[str]]:
+        modules = {name: side.modules[name] for name in self._paired & side.modules.keys()}
+        apart, told = set(modules.values()), {self._options.precision or ""} if tape else set()
+        formats = {name: stored_formats(module, apart) | told for name, module in modules.items()}
+        for (name, _), recorded in tape.items():
+            formats.get(name, set()).update(recorded.formats - {"int8", "uint8"})  # an image is no weight
+        return formats
+
+    def _precisions_of(self, formats: Mapping[str, set[str]]) -> dict[str, Precision]:
+        precisions = {name: Precision.narrowest(names) for name, names in formats.items()}
+        modules = self._model.modules
+        leaves = [
+            name for name, each in precisions.items() if each.weights and not children_of(modules[name])
+        ]
+        linear = weight_only(self._model, leaves)
+        return precisions | {
+            name: replace(
+                precisions[name],
+                quantises_inputs=name not in linear,
+                per_channel=is_per_channel(modules[name]),
+            )
+            for name in leaves
+        }
 
     def _follow(
         self, meet: Callable[[Meeting], None], literal: Collection[str] = (), forcing: bool = True
     ) -> Follower:
         return Follower(self.pairing.tape, self._paired, meet, self._skipped, literal, forcing)
 
-    def _run_rounding(self, follower: Follower, names: Collection[str], coarser: int = 0) -> Any:
+    def _run_rounding(self, follower: Follower, names: Collection[str], variation: Variation = _PLAIN) -> Any:
         """The follower's modules of these names round as the model's do."""
 
         def precision() -> Precision | None:
             name = follower.running and follower.running.call.key[0]
-            return self.precisions[name] if name is not None and name in names else None
+            return self._precisions[name] if name is not None and name in names else None
 
-        modes = float32_modes(self._model.device.type).values()
-        product_bits = min(_PRODUCT_BITS[mode] for mode in ("ieee", *modes))
-        rounding = Rounding(self._following.root, precision, product_bits, coarser)
+        if variation is _PLAIN and not self._opaque.isdisjoint(names):
+            variation = _DITHERED[0]  # a quantiser undoes a rounding to its own steps
+        rounding = Rounding(self._following.root, precision, self._model.device, variation)
         return self._following.run(follower, rounding.applying())
 
     def _rounded(
-        self, names: Collection[str], literal: Collection[str] = (), coarser: int = 0
+        self, names: Collection[str], literal: Collection[str] = (), variation: Variation = _PLAIN
     ) -> dict[Crossing, Kept]:
         rounded, names = {}, {*names, *self._folded}
 
@@ -144,7 +178,7 @@ class Comparison:
             if meeting.owner.call.key[0] in names:
                 rounded[meeting.crossing] = self._store.keep(as_kept(meeting.own, meeting.kept))
 
-        self._run_rounding(self._follow(keep, literal), names, coarser)
+        self._run_rounding(self._follow(keep, literal), names, variation)
         return rounded
 
     def rounded_outputs(self) -> dict[int, Array]:
@@ -159,7 +193,7 @@ class Comparison:
         """Only modules that are off by more than the least that their format is allowed are rounded."""
         findings, follower = self._measured({}, literal)
         if suspects := [name for name, finding in findings.items() if finding.layer.over]:
-            return self._measured(self._rounded(suspects, literal), literal)
+            return self._measured(self._rounded(suspects, literal) | self._unlucky, literal)
         return findings, follower
 
     def _measured(
@@ -208,16 +242,14 @@ class Comparison:
             with np.errstate(all="ignore"):  # it is the model that was rounded, so only the change counts
                 yardstick = want + np.nan_to_num(yardstick.astype(np.float32) - got.astype(np.float32))
         module = self._model.modules[name]
-        return judge_layer(
-            self._model.titles[module],
-            type(unwrapped(module)).__name__,
-            got,
-            want,
-            self._limits,
-            precision=self.precisions[name].floats,
-            rounded=want if yardstick is None else yardstick,
-            explain=False,
+        title, kind = self._model.titles[module], type(unwrapped(module)).__name__
+        judge = partial(judge_layer, title, kind, got, want, self._limits, explain=False)
+        layer = judge(
+            precision=self._precisions[name].floats, rounded=want if yardstick is None else yardstick
         )
+        if name in self._opaque:
+            return max(layer, judge(precision="int8"), key=lambda layer: layer.limit)
+        return layer
 
     def _judge_folded_modules_together(self) -> None:
         """Fusing a convolution with its batch norm leaves an Identity, and neither then matches alone."""
@@ -253,8 +285,8 @@ class Comparison:
     def _excuse_near_ties(self) -> None:
         """A router picks other experts when two scores are a rounding apart. A mask never changes so."""
         indices = {name: found for name, found in self.wrong().items() if found.own and _is_whole(found.own)}
-        for coarser in _COARSER if indices else ():
-            rounded = self._rounded(indices, coarser=coarser)
+        for variation in _COARSER if indices else ():
+            rounded = self._rounded(indices, variation=variation)
             for found in indices.values():
                 assert found.own and found.kept and found.crossing
                 own, moved = found.own.load(), rounded.get(found.crossing)
@@ -262,6 +294,23 @@ class Comparison:
                 if moved and moved.shape == own.shape and changed <= np.count_nonzero(moved.load() != own):
                     self._ties.add(found.crossing)
         if self._ties:
+            self.findings, _ = self._judged()
+
+    def _excuse_bad_luck(self) -> None:
+        """A small quantised tensor is given a few more tries at showing what rounding can do to it."""
+        small = {
+            name: found
+            for name, found in self.wrong().items()
+            if found.own and math.prod(found.own.shape) < _FEW and self._precisions[name].weights
+        }
+        for variation in _DITHERED if small else ():
+            rounded = self._rounded(small, variation=variation)
+            for name, found in small.items():
+                assert found.own and found.kept and found.crossing
+                got, want = self._sides(found.kept.load(), found.own.load())
+                if not self._judge(name, got, want, rounded.get(found.crossing)).over:
+                    self._unlucky[found.crossing] = rounded[found.crossing]
+        if self._unlucky:
             self.findings, _ = self._judged()
 
     def _blame_misleading_callers(self) -> None:
@@ -289,14 +338,12 @@ class Comparison:
             module, original, layer = self._model.modules[name], references.get(name), found.layer
             if layer.over or name in fused or not isinstance(original, _QUANTISED_AS_THEY_ARE):
                 continue
-            for part in ("weight", "bias") if (scheme := self.precisions[name].weights) else ():
+            for part in ("weight", "bias") if (scheme := self._precisions[name].weights) else ():
                 unpack, want = getattr(module, part, None), getattr(original, part, None)
                 if callable(unpack) and want is not None:
                     got = 0 * want if unpack() is None else unpack()
-                    error, step = (
-                        relative_error(array_of(got), array_of(want)),
-                        2.0 ** (1 - QUANTISED[scheme]),
-                    )
+                    error = relative_error(array_of(got), array_of(want))
+                    step = 2.0 ** (1 - QUANTISED[scheme])
                     if error > step:
                         layer.local, layer.limit, layer.rounding = error, step, step
                         layer.detail = f"its {part} is further from the reference's than quantising explains"
@@ -317,7 +364,7 @@ class Comparison:
         if not (found.crossing and found.own and found.kept):
             return
         got, want = self._sides(found.kept.load(), found.own.load())
-        limits = replace(self._limits, precisions=(self.precisions[name].floats,))
+        limits = replace(self._limits, precisions=(self._precisions[name].floats,))
         operands = [found.operand.load()] if found.operand else []
         found.layer.finding = layer_finding(got, want, limits, operands, None, draw)
         found.layer.detail = found.layer.detail or "; ".join(self._details(name, found.crossing))
@@ -336,7 +383,7 @@ class Comparison:
         if not self._reference:
             yield from self._unsaved_work(crossing[0])
             return
-        if any(map(_hides_whole_rows, self.tape[crossing[0]].given.items())):
+        if any(map(_hides_whole_rows, self.tape[name, 0].given.items())):
             yield "its mask leaves some queries no key, as left padding does, and kernels differ there"
         for key, is_the_models in self._follower.lone_writers.items():
             if key in children:

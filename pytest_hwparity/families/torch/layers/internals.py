@@ -35,6 +35,13 @@ def children_of(module: nn.Module) -> list[tuple[str, nn.Module]]:
     return [(name, child) for name, child in unwrapped(module)._modules.items() if child is not None]
 
 
+def own_state(module: nn.Module) -> dict[str, Any]:
+    """Its part of `state_dict`, without its children's. Quantised modules unpack their weights here."""
+    state: dict[str, Any] = {}
+    module._save_to_state_dict(state, "", True)
+    return state
+
+
 def compiler_of(module: nn.Module) -> Compiler | None:
     """What compiled it, by `torch.compile(module)`, `module.compile()` or `torch.compile(module.forward)`."""
     for function in (vars(module).get(_CALL), getattr(module.forward, "__func__", module.forward)):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import fnmatch
 import os
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
@@ -23,7 +22,7 @@ from pytest_hwparity.families.torch.layers.comparing import Comparison, Finding,
 from pytest_hwparity.families.torch.layers.internals import children_of, survives_copying, unwrapped
 from pytest_hwparity.families.torch.layers.models import Model, devices_of, floating_dtype
 from pytest_hwparity.families.torch.layers.pairing import ROOT, output_name
-from pytest_hwparity.families.torch.layers.rounding import FLOATS, QUANTISED, Precision, stored_formats
+from pytest_hwparity.families.torch.layers.precisions import FLOATS, QUANTISED, Precision, stored_formats
 from pytest_hwparity.families.torch.layers.values import Store
 from pytest_hwparity.report.page import require_extra
 from pytest_hwparity.tensors.convert import type_name
@@ -48,7 +47,10 @@ def check_layers(info: DeviceInfo, model: Any, reference: Any, inputs: Any, **gi
         search = _Search(tested, other, options, store, notes)
         comparison, layers = search.comparison, search.layers()
         check = _output_check(
-            comparison, options, _about(tested, comparison, info), _about_reference(other, reference)
+            comparison,
+            options,
+            _described(tested, comparison.precision) | {"hardware": info.description},
+            _about_reference(other, reference),
         )
         if check.errors and not any(layer.over for layer in layers):
             check.rounded = comparison.rounded_outputs()
@@ -256,14 +258,9 @@ def _described(model: Model, precision: Precision) -> dict[str, Any]:
     }
 
 
-def _about(model: Model, comparison: Comparison, info: DeviceInfo) -> dict[str, Any]:
-    counts = Counter(str(precision) for precision in comparison.precisions.values())
-    return _described(model, Precision.narrowest(counts)) | {"hardware": info.description}
-
-
 def _about_reference(reference: Reference, given: Any) -> dict[str, Any]:
     if isinstance(reference, Model):
-        return _described(reference, Precision.narrowest(stored_formats(reference.root, ())))
+        return _described(reference, Precision.narrowest(stored_formats(reference.root)))
     return {
         "model": "a dict" if isinstance(given, Mapping) else os.fspath(given),
         "asked": "named activations",
