@@ -109,14 +109,16 @@ def read_file(path: Path, layout: Layout) -> dict[str, Stored]:
     suffix, table = path.suffix.lower(), readers()
     if (shards := weight_map(path)) is not None:
         return read_shards(path, shards, partial(read_file, layout=layout))
-    if first_bytes(path).startswith(b"version https://git-lfs"):
-        raise BadFile(f"{path} is a Git LFS pointer, not the file itself; run git lfs pull")
-    if table.get(suffix, read_raw) is not read_raw:
-        return table[suffix](path, layout)
+    start = first_bytes(path)
+    _refuse_pointer(path, start)
+    named, signed = table.get(suffix, read_raw), table.get(_suffix_by_signature(start))
     if suffix in PICKLES:
         raise BadFile(f"{path} is {PICKLE_REFUSED}")
-    if (signed := _suffix_by_signature(first_bytes(path))) in table:
-        return table[signed](path, layout)
+    # People put one format under another's suffix, but a table's heading may spell a signature.
+    if signed and (named is read_raw or (suffix in FOREIGN and named is not read_text)):
+        return signed(path, layout)
+    if named is not read_raw:
+        return named(path, layout)
     if suffix in CONTAINERS:
         raise BadFile(
             f"{path} is named as {CONTAINERS[suffix]}, which cannot be read; {_CONVERT}, "
@@ -181,14 +183,18 @@ def _suffix_by_signature(start: bytes) -> str:
     return next((suffix for suffix, pattern in signatures if re.match(pattern, start, re.DOTALL)), "")
 
 
+def _refuse_pointer(path: Path, start: bytes) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise BadFile(f"{path} is a Git LFS pointer, not the file itself; run git lfs pull")
+
+
 def _refuse_container(path: Path, start: bytes) -> None:
     if start.startswith(b"PK\x03\x04"):
         raise BadFile(
             f"{path} is a zip archive, not raw elements. If numpy.savez wrote it, name it .npz; "
             "if torch.save did, name it .pt"
         )
-    if start.startswith(b"version https://git-lfs"):
-        raise BadFile(f"{path} is a Git LFS pointer, not the file itself; run git lfs pull")
+    _refuse_pointer(path, start)
     if suffix := _suffix_by_signature(start):
         remedy = f"; {_CONVERT}" if suffix in CONTAINERS else ""
         raise BadFile(f"{path} is {CONTAINERS.get(suffix, f'a {suffix} file')}, not raw elements{remedy}")

@@ -99,9 +99,10 @@ class _Table:
         self._path, self._decimal = path, decimal
         self.notes: list[str] = []
         self.headings: list[str] = []
+        self._first_blank = 0
         self._lines = self._read_lines()
         self._delimiter = self._find_delimiter()
-        self._labelled = False
+        self._heading_cells: list[str] = []
         self._skip_headings()
         if self._delimiter == "," and len(self.headings) < 2 and self._commas_could_be_decimal():
             number, line = next(line for line in self._lines if "," in line[1])
@@ -130,9 +131,11 @@ class _Table:
             raise BadFile(not_utf8) from None
         if "\0" in text:
             raise BadFile(not_utf8)
+        lines = list(enumerate(text.rstrip("\x1a\n").split("\n"), 1))
+        self._first_blank = next((number for number, line in lines if not line.strip()), 0)
         return [
             (number, line)
-            for number, line in enumerate(text.rstrip("\x1a").split("\n"), 1)
+            for number, line in lines
             if (start := line.lstrip()) and (not start.startswith("#") or _MISSING.match(start))
         ]
 
@@ -177,7 +180,7 @@ class _Table:
                 break
             start += 1
             if filled:
-                self.headings, self._labelled = filled, not cells[0]
+                self.headings, self._heading_cells = filled, cells
                 if len(self.notes) < 8:
                     self.notes.append(f"line {number} was read as a heading: {', '.join(filled):.60}")
             if from_pandas:
@@ -214,9 +217,7 @@ class _Table:
                 continue
             if first is None:
                 first = number, cells
-                # A spreadsheet pads every row to its widest, and printf leaves a delimiter at the end.
-                filled = [column for column, cell in enumerate(cells) if cell]
-                left, right = filled[0], max(filled[-1] + 1, filled[0] + self._headed_width(cells))
+                left, right = self._columns(cells)
             row = [_number(cell, mark) for cell in cells[left:right]]
             if None in row:
                 column = left + row.index(None)
@@ -224,24 +225,30 @@ class _Table:
             if len(row) != right - left or any(cells[:left]) or any(cells[right:]):
                 raise self._error(
                     number,
-                    f"its {sum(map(bool, cells))} numbers do not line up with the {right - left} of line "
-                    f"{first[0]}; every row needs a number in every column",
+                    f"it has {sum(map(bool, cells))} filled cells, and line {first[0]} has {right - left} in "
+                    f"columns {left + 1} to {right}; a cell is empty or missing, so write nan there",
                 )
             values += row
         if first is None:
             raise BadFile(f"{self._path} has no line of numbers")
+        if right - left < len(first[1]):
+            self.notes.append("empty columns at the edge were passed over")
+        if right - left == 1 and self._first_blank:  # in a lone column, that is how an empty cell looks
+            empty.append(self._first_blank)
         if empty:
-            self.notes.append(f"rows of empty cells were passed over, first at line {empty[0]}")
+            self.notes.append(f"rows of empty cells were passed over, first at line {min(empty)}")
         return self._without_labels(_array(values).reshape(-1, right - left), first)
 
-    def _headed_width(self, cells: list[str]) -> int:
-        """A column that has a heading is not padding, even if it is empty."""
-        return len(self.headings) if cells[0] and len(self.headings) <= len(cells) else 0
+    def _columns(self, cells: list[str]) -> tuple[int, int]:
+        """Without a spreadsheet's padding or printf's last delimiter. A column with a heading stays."""
+        headed = self._heading_cells if len(self._heading_cells) == len(cells) and self.headings[1:] else []
+        filled = [column for row in (cells, headed) for column, cell in enumerate(row) if cell]
+        return min(filled), max(filled) + 1
 
     def _without_labels(self, array: Array, first: Row) -> Array:
         number, cells = first
         counted = np.arange(len(array))
-        if self._labelled and array.shape[1] == len(self.headings) + 1:
+        if self._heading_cells[:1] == [""] and array.shape[1] == len(self.headings) + 1:
             if not any(np.array_equal(array[:, 0], counted + start) for start in (0, 1)):
                 raise self._error(number, "the first column has no heading, and does not count the rows")
             self.notes.append("the first column was read as row numbers")

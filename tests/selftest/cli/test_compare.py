@@ -334,6 +334,8 @@ def test_a_container_without_a_signature_is_told_by_its_name(compare, suffix):
 def test_a_readable_container_is_read_under_any_name(compare):
     write({"a.bin": {"y": X * 1.5}, "e.bin": {"y": X}})
     assert statuses(compare, "a.bin e.bin --psnr 60") == (1, {"y": "mismatch"})
+    write({"a.pt": {"y": X}})
+    assert statuses(compare, "a.pt e.bin") == (0, {"y": "match"})
 
 
 def test_raw_elements_that_resemble_text_can_still_be_read(compare):

@@ -52,6 +52,8 @@ def test_a_table_is_the_same_however_it_was_saved(read, form):
 def test_what_was_passed_over_is_noted(read):
     notes = " ".join(read(SAME_TABLE["titled"]).notes)
     assert "line 3 was read as a heading: a, b" in notes and "first at line 5" in notes
+    assert "empty columns" in notes and not read("1.5\n2.5\n\n").notes
+    assert "first at line 2" in read("1.5\n\n2.5\n").notes[0]
 
 
 @pytest.mark.parametrize(
@@ -94,8 +96,9 @@ def test_an_ambiguous_mark_is_never_guessed(read, content, point, comma):
         ("# nothing\n", "no line of numbers"),
         ("1.5,2,3\n1.5,,3\n", "line 2: column 2 is empty"),
         ("a,b\n1.5,\n2.5,\n", "line 2: column 2 is empty"),
-        ("1.5,2\n1.5\n", "line 2: its 1 numbers do not line up with the 2 of line 1"),
-        ("1.5,2\n1.5,2,3\n", "line 2: its 3 numbers"),
+        ("1.5,2\n1.5\n", "line 2: it has 1 filled cells, and line 1 has 2"),
+        ("1.5,2\n1.5,2,3\n", "line 2: it has 3 filled cells"),
+        ("a,b\n,1.5\n,2.5\n", "line 2: column 1 is empty"),
         ("1.5,x\n1.5,2\n", "line 1: 'x' in column 2 is not a number"),
         ("1.5f\n2\n", "line 1: '1.5f'"),
         ("#N/A\n2\n", "line 1: '#N/A'"),
