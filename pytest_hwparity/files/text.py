@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import csv
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
@@ -320,23 +318,20 @@ def _printed_from(values: Array, fmt: Format) -> Array | None:
         return None
     if fmt.kind == "float" and not fmt.has_nan and np.isnan(values).any():
         return None
-    exact = values.dtype.kind in "iu" or not fmt.inexact
     with np.errstate(all="ignore"):
         rounded = round_to(values, fmt) if fmt.kind == "float" else values.astype(fmt.dtype)
-    # Python compares an integer with a float exactly.
-    for text, near in zip(values.flat, rounded.flat, strict=True):
-        text, near = text.item(), near.item()
-        if text != near and (exact or not all(map(_prints_as, _parts(near), _parts(text)))):
-            return None
-    return rounded
+        near = rounded.astype(np.complex128) if fmt.inexact else rounded
+        if values.dtype.kind in "iu" or not fmt.inexact:
+            # Python compares an integer with a float exactly.
+            fits = np.array_equal(values.astype(object), near.astype(object))
+        else:
+            fits = _prints_as(near.real, values.real) and _prints_as(near.imag, values.imag)
+    return rounded if fits else None
 
 
-def _parts(value: complex) -> tuple[float, float]:
-    return value.real, value.imag
-
-
-def _prints_as(value: float, text: float) -> bool:
-    if not (math.isfinite(value) and math.isfinite(text)):
-        return repr(value) == repr(text)
-    written = Decimal(repr(text)).normalize()
-    return abs(Decimal(value) - written) < Decimal(1).scaleb(int(written.as_tuple().exponent))
+def _prints_as(values: Array, text: Array) -> bool:
+    differ = (values != text) & ~np.isnan(text)
+    values, text = values[differ], text[differ]
+    # The text must end before the first digit that rounding changed, and so be a multiple of the one above.
+    units = text / 10 ** (np.floor(np.log10(np.abs(values - text)) + 1e-9) + 1)
+    return bool(np.all(np.abs(units - np.rint(units)) < 1e-15 * np.abs(units)))

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from pytest_hwparity import WeakCheckWarning, assert_bitwise
+from pytest_hwparity import ParityError, WeakCheckWarning, assert_bitwise
 from pytest_hwparity.device import DeviceUnavailable, UnknownDevice
 from pytest_hwparity.families import Families
 from tests.onnxruntime.graphs import model_of
@@ -161,3 +161,13 @@ import pytest_hwparity.families.onnxruntime.device
 os._exit(2)
 """
     assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0
+
+
+def test_check_layers_runs_on_the_device(tmp_path):
+    for name, last in (("right", "Neg"), ("wrong", "Abs")):
+        (tmp_path / f"{name}.onnx").write_bytes(model_of(CHAIN.replace("Neg", last)).SerializeToString())
+    options = {"reference": tmp_path / "right.onnx", "inputs": {"x": X}}
+    assert opened().check_layers(tmp_path / "right.onnx", **options)["passed"]
+    with pytest.raises(ParityError) as caught:
+        opened().check_layers(tmp_path / "wrong.onnx", **options)
+    assert list(caught.value.blamed) == ["y"]
