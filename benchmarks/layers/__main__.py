@@ -62,8 +62,9 @@ def main():
     for title, device, model, clean, inputs, guilty, cause in chosen:
         start = time.process_time()
         report = run(device, model, f"onnxruntime:{clean}", inputs)
-        # OpenVINO makes several operations of some nodes, and names the others after it.
-        named = [name == guilty or name.startswith(f"{guilty}/") for name in report["blamed"]]
+        # OpenVINO makes several operations of some nodes, and names the others after it. Where
+        # several nodes were planted in the place of one, any of them is the guilty layer.
+        named = [name == guilty or name.startswith((f"{guilty}/", "planted_")) for name in report["blamed"]]
         causes = [found["id"] for layer in report["layers"][:1] for found in layer.get("explanations", [])]
         if guilty is None:
             marks = {"clean and passed": report["passed"]}

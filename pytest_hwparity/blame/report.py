@@ -154,7 +154,8 @@ def layer_lines(report: dict[str, Any]) -> list[str]:
     """The last line is the summary."""
     lines = [f"{side + ':':<11}{ran_on(report[side])}" for side in ("tested", "reference") if report[side]]
     lines += [f'output "{output["name"]}": {output["message"]}' for output in report["outputs"]]
-    if layers := report["layers"]:
+    layers = report["layers"]
+    if any(layer["local"] or layer["blamed"] for layer in layers):
         shown = layers[: min(max(sum(layer["blamed"] for layer in layers) + 2, _FEWEST_ROWS), _MOST_ROWS)]
         rows = [
             ["*" * row["blamed"], _shown(row["name"]), row["type"], *(_error(row[key]) for key in _FIGURES)]

@@ -28,6 +28,8 @@ _NOISY_LAYERS = 8
 _GROWN_NOISE = 4 * _WEIGHT_NOISE
 #: Two runs that round in different places drift from the reference by amounts within this factor.
 _DRIFT_VARIES = 3
+#: One tie changes what later quantisers round. That moves the output of a clean int8 MiniLM by up to 5%.
+_AFTER_A_TIE = 0.1
 
 
 @dataclass
@@ -176,8 +178,7 @@ def _investigate(probe: Probe, check: OutputCheck, options: ModelOptions, report
 def _most_drift(probe: Probe, tapped: Layer) -> float:
     """What rounding may add up to at an output. Beyond it, tapping has hidden a fault."""
     # Whether a tie falls the other way is chance, and may happen in one run and not in the other.
-    after_a_tie = 5e-2 if probe.graph.quantisers else 0.0
-    return max(_DRIFT_VARIES * tapped.accumulated, after_a_tie)
+    return max(_DRIFT_VARIES * tapped.accumulated, _AFTER_A_TIE if probe.graph.quantisers else 0.0)
 
 
 def _by_local_error(

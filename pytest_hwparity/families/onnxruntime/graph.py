@@ -6,6 +6,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ _QUANTISERS = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm", "QAttent
 _SMALL = 1024
 #: From this version of the format on, a weight need not be listed among the inputs.
 _IR_WITHOUT_WEIGHT_INPUTS = 4
+#: From this one on, a shape that the model computes is followed through a Reshape.
+_OPSET_WITH_SHAPES = 15
 
 
 class Graph(LayerGraph):
@@ -108,6 +111,9 @@ class Graph(LayerGraph):
         model.graph.CopyFrom(self._outline)
         model.graph.input.extend(inputs)
         model.graph.node.extend(self._nodes.values())
+        if any(not used.domain and used.version < _OPSET_WITH_SHAPES for used in model.opset_import):
+            with suppress(Exception):  # the converter's errors share no base class
+                model = onnx.version_converter.convert_version(model, _OPSET_WITH_SHAPES)
         try:
             graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
         except onnx.shape_inference.InferenceError:  # the runtime has the last word on what is valid
@@ -151,7 +157,6 @@ class Graph(LayerGraph):
             [_declare(s.name, feed) for s, feed in zip(self.signature, feeds, strict=True)]
         )
         sizes = dict(zip(self.inputs, (feed.nbytes for feed in feeds), strict=True))
-        longest = max((length for feed in feeds for length in feed.shape), default=1)
         for port in self.layers:
             kind = types.get(self._name(port), onnx.TypeProto())
             sides, fmt = _sides(kind), _format(kind)
@@ -159,7 +164,7 @@ class Graph(LayerGraph):
             size = width * math.prod(side.start for side in sides or () if len(side) == 1)
             if sides is None or ANY_LENGTH in sides:  # it depends on values, so it is guessed
                 operands = (sizes.get(source, 0) for source in self.sources[port[0]])
-                size = max([size * longest, *operands])
+                size = max([size, *operands])
             sizes[port] = size
         return sizes
 

@@ -51,6 +51,14 @@ def test_a_layer_that_is_refused_is_listed(failing):
     assert [layer["reason"] for layer in report["not_tapped"]] == ["unsupported output"]
 
 
+def test_a_match_says_that_a_layer_could_not_be_judged():
+    from pytest_hwparity.blame.options import ModelOptions
+    from pytest_hwparity.blame.steps import Steps
+
+    report = crashing.blame_failing_at("tanh0", crashing.refuse, ModelOptions(perceptron(), "CPU"), Steps())
+    assert report["summary"] == "match: 1 output on CPU in f32, but not every layer could be judged"
+
+
 def test_a_crash_of_the_untapped_model_is_a_mismatch(failing):
     from pytest_hwparity.blame.report import layer_lines
 
