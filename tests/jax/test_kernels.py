@@ -75,6 +75,17 @@ def test_an_honest_kernel_passes_with_its_gradients(hw, name, dtype):
     assert not found.axes["example"]["not_run"]
 
 
+def test_a_fused_softmax_need_not_differentiate_its_maximum(hw):
+    def written_out(x):
+        powers = jax.numpy.exp(x - x.max(-1, keepdims=True))
+        return powers / powers.sum(-1, keepdims=True)
+
+    without = [axis for axis in ONLY_THE_EXAMPLE if axis != "gradients"]
+    assert hw.verify(jax.nn.softmax, written_out, (normal(8192, 2),), without=without).axes["gradients"][
+        "tried"
+    ]
+
+
 def test_a_kernel_may_donate_its_input(hw):
     x, double = normal(4, 8), jax.jit(lambda x: x * 2, donate_argnums=0)
     hw.check(double, inputs=lambda rng: (mixed(rng, (4, 8)),), reference=lambda x: x * 2)

@@ -74,6 +74,12 @@ class Step:
     #: Whether the exact run found that gradient to be zero, so that a kernel has no need to compute it.
     vanishes: bool = False
 
+    def holding(self, fmt: Format) -> Format:
+        """The narrowest format known to hold a result of `fmt`. A widened copy has no new bits."""
+        if self.kind in EXACT and all(held.precision < fmt.precision for held in self.held):
+            return max(self.held, key=lambda held: held.precision, default=fmt)
+        return fmt
+
 
 @dataclass(frozen=True)
 class Arithmetic:
@@ -442,7 +448,7 @@ class Carry(Trial):
         if not any(np.isnan(operand).any() for operand in operands):
             results = compute(operands)
             return [np.nan_to_num(result) for result in results] if step.backward else results
-        if step.name in ("add", "sub", "subtract", "div", "divide"):
+        if step.name in ("add", "sub", "subtract", "div", "divide") and step.kind not in _SUMMING:
             return [self._masked(step, operands, result) for result in compute(operands)]
         multiplies = step.name in ("mul", "multiply") and self.arithmetic.masks_by_multiplying
         if step.kind is not Kind.PRODUCT and not multiplies:

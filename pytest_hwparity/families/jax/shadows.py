@@ -126,6 +126,7 @@ class Tape:
             step.backward = forward.isdisjoint(results)
             if step.backward and step.name == "reduce_sum" and _made_by(inputs[0]) == "mul":
                 step.saved = "exp" in map(_made_by, inputs[0].made_by.inputs)  # type: ignore[union-attr]
+            step.of_a_shift = step.backward and step.name == "reduce_sum" and _made_by(inputs[0]) == "neg"
             self._survey.steps.append(step)
         return outputs.keys() == self._outputs.keys()
 
@@ -235,9 +236,7 @@ class Tape:
         entry = _Entry(step, compute, inputs, [])
         for result, fmt in zip(compute([value.array for value in inputs]), formats, strict=True):
             if fmt:
-                result = result.astype(fmt.dtype).astype(np.float64)
-                if step.kind in EXACT and all(held.precision < fmt.precision for held in step.held):
-                    fmt = max(step.held, key=lambda held: held.precision, default=fmt)
+                result, fmt = result.astype(fmt.dtype).astype(np.float64), step.holding(fmt)
             entry.outputs.append(_Value(result, fmt, made_by=entry))
         self._entries.append(entry)
         return entry.outputs

@@ -403,9 +403,7 @@ class Tape(_Mode):
             storage = self._storages[view.storage]
             storage.written, storage.backward = True, step.backward
             if storage.held:
-                storage.held = _format(output.dtype)
-                if step.kind in EXACT and all(held.precision < storage.held.precision for held in step.held):
-                    storage.held = max(step.held, key=lambda fmt: fmt.precision, default=storage.held)
+                storage.held = step.holding(_format(output.dtype))
         self._survey.steps.append(step)
         self._entries.append((call, inputs, views))
 

@@ -29,6 +29,13 @@ def row_sums(x):
     return x.sum(1)
 
 
+def test_a_wrong_sum_beside_a_nan_is_a_failure_and_no_error():
+    x = make(shape=(20, 6))
+    x[0, 0] = np.nan
+    assert passes(row_sums, row_sums, x)
+    assert not passes(lambda x: row_sums(x) + 1, row_sums, x)
+
+
 @pytest.mark.parametrize("recipe", ["normal", "cancellation", "negative", "constant-rows"])
 def test_any_order_of_a_sum_passes_and_a_narrow_one_fails(recipe):
     x = make(recipe)
