@@ -5,14 +5,19 @@ BIN := .venv/bin
 # The tests start hundreds of interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint
+.PHONY: run test test-slow lint
 
 run: .venv/ready
-	$(BIN)/devrun -t 600 -- $(BIN)/pytest -m "cpu or torch or openvino" --smallest
+	$(BIN)/devrun -t 600 -- $(BIN)/pytest --smallest \
+		-m "cpu or torch and not slow or openvino and not slow or onnxruntime and not slow"
+	$(BIN)/devrun -t 600 -- $(BIN)/pytest tests/triton/test_kernels.py --smallest --hw-emulate --hw-must-run torch
 	$(BIN)/devrun -t 600 -- $(BIN)/pytest -m "rocm or knp" --smallest --hw-emulate
 
 test: .venv/ready
-	$(BIN)/pytest -n 2 --hw-emulate $(ARGS)
+	$(BIN)/pytest -n 2 --hw-emulate -m "not slow" $(ARGS)
+
+test-slow: .venv/ready
+	$(BIN)/pytest -n 2 --hw-emulate -m slow $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

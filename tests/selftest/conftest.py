@@ -45,7 +45,7 @@ class Suite:
         (folder / "entry_points.txt").write_text(f"[pytest_hwparity.families]\n{name} = {target}\n")
 
     def write(self, source, name="test_it"):
-        # Only the names in use: ml_dtypes takes most of a second to import.
+        # Only the names in use: each one costs imports in every process.
         used = ", ".join(sorted(set(pytest_hwparity.__all__) & set(re.findall(r"\w+", source))))
         prelude = PRELUDE.format(imports=used and f"from pytest_hwparity import {used}")
         self.pytester.makepyfile(**{name: prelude + textwrap.dedent(source)})
@@ -66,11 +66,7 @@ class Suite:
 
 @pytest.fixture(scope="session")
 def _preloaded():
-    """pytester forgets what an in-process run imported, and native modules cannot be imported twice."""
-    import hypothesis  # noqa: F401
-    import numpy.random  # noqa: F401
-
-    # A module of ours that was forgotten would exist twice, and a patch could reach the wrong one.
+    """pytester forgets those of our modules that a test imported. They would then exist twice."""
     for module in pkgutil.walk_packages(pytest_hwparity.__path__, "pytest_hwparity."):
         if not module.name.startswith("pytest_hwparity.families.") or module.name.endswith(LIGHT_PARTS):
             importlib.import_module(module.name)
@@ -86,10 +82,11 @@ def _private_locks(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _plain_pytest(request, monkeypatch):
-    """These plugins are installed for the few tests that ask for them."""
+    """These plugins slow each start, and are installed for the few tests that ask for them, if any."""
     if "pytester" in request.fixturenames:
         request.getfixturevalue("pytester")  # first, since it clears the variable
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:randomly -p no:benchmark -p no:rerunfailures")
+    plugins = ("randomly", "benchmark", "rerunfailures", "anyio", "huggingface_hub", "platformdirs")
+    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in plugins))
 
 
 @pytest.fixture
