@@ -3,17 +3,19 @@ import pytest
 
 from pytest_hwparity import DeviceUnavailable, ParityError, UnknownDevice, mixed
 from pytest_hwparity.checks.cases import Check
-from pytest_hwparity.checks.engine import run_check
+from pytest_hwparity.checks.engine import EAGER, HANG_PROTOCOL, run_check
 from pytest_hwparity.checks.judging import Judge
 from pytest_hwparity.families import Families
+from pytest_hwparity.families.torch import tensor_type
 from tests.selftest.checks.test_protocol import Log, double, one
 
 torch = pytest.importorskip("torch")
 
 
-def run(kernel, reference=double, inputs=one, **arguments):
+def run(kernel, reference=double, inputs=one, stages=HANG_PROTOCOL, **arguments):
     family, log = Families().load("torch"), Log()
-    run_check(family(family.find("cpu")), Check(kernel, inputs, reference, **arguments), 0, Judge(log, ""))
+    check = Check(kernel, inputs, reference, **arguments)
+    run_check(family(family.find("cpu")), check, 0, Judge(log, ""), stages=stages)
     return log.stages
 
 
@@ -149,13 +151,15 @@ def test_what_uses_the_compiler_is_not_traced_and_stays_compiled():
     assert runs
 
 
-def test_a_verdict_imports_neither_the_compiler_nor_sympy(suite):
+def test_a_verdict_does_not_wait_for_the_compiler_to_be_imported(suite):
     suite.write("""
         import sys, torch
         @pytest.mark.torch
         def test_it(hw):
             hw.check(double, inputs=one, reference=double)
-            assert not {"torch._dynamo", "sympy"} & set(sys.modules)
+            assert "sympy" not in sys.modules
+            hw.verify(double, double, (torch.ones(4),), without=["values", "shapes"])
+            assert "torch._dynamo" not in sys.modules
     """)
     suite.spawn("--hw-isolate=off", "--hw-device=torch:cpu").assert_outcomes(passed=1)
 
@@ -168,6 +172,43 @@ def test_the_kernels_own_error_at_capture_is_a_failure():
 
 def test_the_identity_is_not_traced():
     assert "nothing to record" in run(lambda x: x.contiguous(), reference=lambda x: x)["capture"]
+
+
+class TestWhereTheDeviceCanCompare:
+    """The path of a GPU, on CPU tensors."""
+
+    @pytest.fixture(autouse=True)
+    def downloads(self, monkeypatch):
+        family, seen = Families().load("torch"), []
+        download = family.download
+        monkeypatch.setattr(tensor_type, "DEVICE_TYPES", {"cpu"})
+        monkeypatch.setattr(family, "download", lambda self, x: seen.append(x) or download(self, x))
+        return seen
+
+    def test_only_the_first_result_of_the_eager_calls_is_downloaded(self, downloads):
+        assert run(double, None, baseline=lambda x: x + x, stages=EAGER)["eager-2"] == "passed"
+        assert len(downloads) == 1
+
+    def test_a_trace_is_replayed(self):
+        assert run(double, None, baseline=lambda x: x + x)["replay-2"] == "passed"
+
+    def test_a_result_with_other_bits_is_downloaded_and_judged(self):
+        with pytest.raises(ParityError, match="differs from the baseline at stage eager-1"):
+            run(double, None, baseline=lambda x: x * 3)
+        factors = iter([2, 3])
+        with pytest.raises(ParityError, match="differs from its own first call"):
+            run(lambda x: x * next(factors))
+
+    def test_a_changed_input_is_caught(self):
+        with pytest.raises(ParityError, match=r'changed input "0"(.|\n)*elements differ'):
+            run(lambda x: x.mul_(2))
+
+    def test_an_earlier_result_is_not_taken_for_this_one(self):
+        with pytest.raises(ParityError, match="stage replay-1"):
+            run(lambda x: x * x.tolist()[1][1], None, baseline=lambda x: x * x[1, 1])
+        first = []
+        with pytest.raises(ParityError, match="differs from its own first call"):
+            run(lambda x: first.append(x * 2) or first[0])
 
 
 def test_a_format_that_torch_lacks_is_refused():
