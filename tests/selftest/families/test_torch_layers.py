@@ -396,6 +396,8 @@ def test_an_identity_that_stands_for_lost_work_is_blamed():
 
 
 def test_a_wrong_quantised_weight_is_found_under_the_noise_of_its_input(model, reference, x):
+    reference.blocks[1].up.weight.data[0, 0] = model.blocks[1].up.weight.data[0, 0] = 3  # an outlier
+    assert check(int8(model), reference, x)["passed"]
     model.blocks[1].up.weight.data *= 1.03
     error = failure(int8(model), reference, x)
     assert error.blamed == ["blocks.1.up"] and "than quantising explains" in str(error)

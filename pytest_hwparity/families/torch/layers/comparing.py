@@ -14,7 +14,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from pytest_hwparity.blame.causes import layer_finding
-from pytest_hwparity.blame.errors import ErrorLimits, is_float, relative_error
+from pytest_hwparity.blame.errors import ErrorLimits, error_of, is_float
 from pytest_hwparity.blame.judging import Layer, judge_layer
 from pytest_hwparity.blame.options import Options
 from pytest_hwparity.families.torch.layers.internals import children_of, unwrapped
@@ -342,7 +342,7 @@ class Comparison:
                 unpack, want = getattr(module, part, None), getattr(original, part, None)
                 if callable(unpack) and want is not None:
                     got = 0 * want if unpack() is None else unpack()
-                    error = relative_error(array_of(got), array_of(want))
+                    error = error_of(array_of(got), array_of(want)).worst
                     step = 2.0 ** (1 - QUANTISED[scheme])
                     if error > step:
                         layer.local, layer.limit, layer.rounding = error, step, step
