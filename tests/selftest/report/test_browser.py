@@ -9,6 +9,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -80,6 +81,7 @@ def run_page(tmp_path_factory):
     (family / "METADATA").write_text("Name: toy\nVersion: 1.0\n")
     (family / "entry_points.txt").write_text("[pytest_hwparity.families]\ntoy = toy:ToyDevice\n")
     options = "-o hw_isolate=off -p no:randomly --hw-report=out --hw-device=toy:0 --hw-device=toy:1"
+    options += " --hw-report-total=0.5"
     environment = {**os.environ, "HWPARITY_LOCK_DIR": str(folder / "locks")}
     subprocess.run(
         [sys.executable, "-m", "pytest", *options.split()], cwd=folder, env=environment, timeout=300
@@ -211,9 +213,13 @@ def test_a_run_leads_with_its_failures_by_test_and_cause(visit, run_page):
         "tail test_it.py::test_gate 2 of 46 cases on toy:1",
         "scale test_it.py::test_gate 1 of 46 cases on toy:1",
     ]
-    tail, _, relu, verified, drawn = page.locator(".group").all()
+    tail, large, relu, verified, drawn = page.locator(".group").all()
     assert tail.locator(".failure[open] > summary").all_inner_texts() == ["test_gate[toy:1-80] smallest"]
     assert "test_gate[toy:1-80]" in facts(tail)["rerun"]
+    reproducer = tail.locator(".failure[open] a[href$='repro.py']").get_attribute("href", timeout=1000)
+    assert (run_page.parent / unquote(reproducer)).is_file()
+    assert "files of 1 failure were left out" in page.locator("header").inner_text()
+    assert "Not saved" in facts(large)["note"] and "tensors" not in facts(large)
 
     assert facts(relu)["fails in"].startswith('round "nan"')
     assert re.search(r"got 0.0 .*expected nan ", facts(relu)["worst"], re.S)

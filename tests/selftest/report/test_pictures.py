@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 
-from pytest_hwparity import compare
+from pytest_hwparity import compare, within_rounding
 from pytest_hwparity.numerics.criteria import Close, Psnr, Ulp, Within
 from pytest_hwparity.report.finding import (
     FIRST_SHADE,
@@ -80,6 +80,15 @@ def test_under_a_tolerance_only_what_is_beyond_it_is_shaded(rule):
     expected = np.float32([1, 1, 0, 1, 1])
     _, levels, _ = draw(np.float32([1, 1.001, -0.0, 2, np.nan]), expected, rule.evaluate)
     assert levels.tolist() == [SAME, WITHIN_LIMIT, WITHIN_LIMIT, NON_FINITE - 1, NON_FINITE]
+
+
+def test_under_limits_from_the_reference_only_what_is_beyond_rounding_is_shaded():
+    x = np.random.default_rng(0).normal(size=200).astype(np.float32)
+    expected, criterion = within_rounding().expect(lambda values: np.exp(values[0]), (x,))
+    actual = np.exp(x)
+    actual[77] += 1
+    _, levels, _ = draw(actual, expected, criterion.evaluate)
+    assert np.flatnonzero(levels > WITHIN_LIMIT).tolist() == [77] and (levels == WITHIN_LIMIT).sum() > 150
 
 
 def test_a_limit_on_the_whole_tensor_shades_every_difference():
