@@ -131,7 +131,7 @@ def _reasons(pair: TensorComparison) -> list[str]:
 def _gather(failure: Failure, error: ParityError, tensors: Judgement, limit: int) -> None:
     failed, notes = _failed_outputs(error), failure["notes"]
     shown = list(failed.items())[:MOST_OUTPUTS]
-    outputs = [
+    outputs: list[dict[str, Any]] = [
         finding(name, pair, draw=rank < MOST_DRAWN) | {"reasons": _reasons(pair)}
         for rank, (name, pair) in enumerate(shown)
     ]
