@@ -136,16 +136,13 @@ def _test(test: _Object, libraries: dict[str, str] | None) -> StoredTest:
         test,
         "name",
         **{key: test.get(key, str) for key in ("reason", "device", "kind", "not_run")},
+        description=test.get("description", str) if "description" in test.data else _from_headline(test),
         versions=test.mapping("versions", str),
         # Earlier releases credited a test with the stages that its failing check never reached.
         stages=reached(test.mapping("stages", str)),
         uses_hw=test.get("family", str, _NONE) is not None,
         rows=[_row(row) for row in test.objects("checks")],
     )
-    # The headline is "ID (KIND): DESCRIPTION, VERSIONS", and a remote worker adds ", on HOST".
-    result.description = re.sub(r", on \S+$", "", test.get("headline", str)).partition("): ")[2]
-    for library, version in result.versions.items():
-        result.description = result.description.replace(f", {library} {version}", "")
     if libraries is not None:
         result.libraries = libraries
         return result
@@ -155,6 +152,14 @@ def _test(test: _Object, libraries: dict[str, str] | None) -> StoredTest:
         forms = {row.label: row.form for row in result.rows if row.count == 1}
         result.entries = [_entry(entry, forms) for entry in digests.objects("entries")]
     return result
+
+
+def _from_headline(test: _Object) -> str:
+    """Release 0.1.0 stored a description only within "ID (KIND): DESCRIPTION, VERSIONS, on HOST"."""
+    description = re.sub(r", on \S+$", "", test.get("headline", str)).partition("): ")[2]
+    for library, version in test.mapping("versions", str).items():
+        description = description.replace(f", {library} {version}", "")
+    return description
 
 
 def _label(check: _Object) -> Label:

@@ -4,6 +4,7 @@ import json
 import platform
 
 import numpy as np
+import pytest
 
 RIGHT = "hw.check(double, inputs=one, reference=double)"
 TRACED = "hw.check(lambda x: hw.launch(double, x), inputs=one, reference=double"
@@ -109,11 +110,19 @@ def test_a_device_is_followed_into_and_out_of_a_matrix(lab):
     assert lab.diff("both", "one")["found"] == {"no_longer_ran": {"test_a[toy:0]": "not in the new report"}}
 
 
-def test_other_devices_machines_and_versions(lab):
+@pytest.mark.parametrize("as_released", [False, True])
+def test_other_devices_machines_and_versions(lab, as_released):
+    def edit(test, description, facts):
+        test.update(facts, description=description)
+        if as_released:
+            del test["description"]
+        else:
+            test["headline"] = "in any words"
+
     def ran_on(name, device, kind, description, version="1.0", **facts):
         headline = f"{device} ({kind}): {description}, toy {version}{facts.pop('suffix', '')}"
         facts |= {"device": device, "kind": kind, "headline": headline, "versions": {"toy": version}}
-        lab.edit(name, lambda report: report["tests"][0].update(facts))
+        lab.edit(name, lambda report: edit(report["tests"][0], description, facts))
         return lab.diff()
 
     lab.both(ON_TOY)
