@@ -38,7 +38,6 @@ class Race:
     ours: Call
     peer_name: str
     peer: Call
-    target: float | None = None  # the peer's time over ours
 
 
 def failing(check: Callable[..., object], *arguments: Any, **options: Any) -> Call:
@@ -83,14 +82,12 @@ def races(rows: int, dtype: Any) -> Iterator[Race]:
         )
 
     bitwise = partial(assert_bitwise, same, expected)
-    yield Race("`assert_bitwise`", bitwise, "torch, zero tolerance", torch_check(same, rtol=0, atol=0), 1.5)
-    yield Race(
-        "`assert_bitwise`", bitwise, "reading both inputs", partial(read_both, same, expected), 1 / 1.3
-    )
-    yield Race("`assert_close`", partial(assert_close, near, expected), "torch", torch_check(near), 3)
+    yield Race("`assert_bitwise`", bitwise, "torch, zero tolerance", torch_check(same, rtol=0, atol=0))
+    yield Race("`assert_bitwise`", bitwise, "reading both inputs", partial(read_both, same, expected))
+    yield Race("`assert_close`", partial(assert_close, near, expected), "torch", torch_check(near))
     peak = float(np.abs(expected).max())
     scikit = partial(widened, peak_signal_noise_ratio, near, data_range=peak)
-    yield Race("`assert_psnr`", partial(assert_psnr, near, expected, 50), "scikit-image", scikit, 1)
+    yield Race("`assert_psnr`", partial(assert_psnr, near, expected, 50), "scikit-image", scikit)
     ulp = partial(widened, np.testing.assert_array_max_ulp, near, maxulp=2 ** (32 - 8 * near.itemsize))
     yield Race("`assert_ulp`", partial(assert_ulp, near, expected), "numpy.testing", ulp)
     pcc = partial(widened, lambda got, want: np.corrcoef(got.ravel(), want.ravel()), near)
@@ -98,7 +95,7 @@ def races(rows: int, dtype: Any) -> Iterator[Race]:
     rtol = 1.3e-6 if dtype is np.float32 else 1.6e-2
     for fault, wrong in {"last 8 rows": tail, "a gain": scaled, "unrelated data": unrelated}.items():
         peer = failing(widened, np.testing.assert_allclose, wrong, rtol=rtol, atol=1e-5)
-        yield Race(f"failure: {fault}", failing(assert_close, wrong, expected), "numpy.testing", peer, 1)
+        yield Race(f"failure: {fault}", failing(assert_close, wrong, expected), "numpy.testing", peer)
 
 
 def best_times(calls: list[Call], rounds: int) -> list[float]:
@@ -122,16 +119,12 @@ def extra_mib(call: Call) -> float:
 
 def table_row(race: Race, rounds: int) -> str:
     ours, peer = best_times([race.ours, race.peer], rounds)
-    target = ""
-    if race.target is not None:
-        target = f"{race.target:.2g}x, {'met' if peer / ours >= race.target else '**missed**'}"
     cells = [
         race.check,
         f"{ours * 1e3:.1f}",
         race.peer_name,
         f"{peer * 1e3:.1f}",
         f"{peer / ours:.2f}x",
-        target,
     ]
     return f"| {' | '.join(cells)} | {extra_mib(race.ours):.1f} |"
 
@@ -153,8 +146,8 @@ def main() -> None:
     for dtype in (np.float32, ml_dtypes.bfloat16):
         for rows in options.rows:
             title = f"{np.dtype(dtype).name} ({rows}, {COLUMNS})"
-            print(f"\n| {title} | ms | Peer | Peer ms | Speed-up | Target | Extra MiB |")
-            print("| --- | ---: | --- | ---: | ---: | --- | ---: |")
+            print(f"\n| {title} | ms | Peer | Peer ms | Speed-up | Extra MiB |")
+            print("| --- | ---: | --- | ---: | ---: | ---: |")
             for race in races(rows, dtype):
                 with progress.status(f"{title}: {race.check}"):
                     row = table_row(race, options.rounds)

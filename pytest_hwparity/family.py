@@ -9,6 +9,7 @@ these names, and only `device` is required:
 - `framework`, `shadows`: how `verify` builds its tensors, and how limits follow its operators
 - `adopted`: the vendor's own assertions, for --hw-adopt
 - `script`: how a reproducer builds and reads its tensors
+- `layers`: `open_sides`, which reads a model file and its reference for `hwparity layers`
 - `plugin`: options and hooks for pytest
 - `commands`: a package with one module for each subcommand of `hwparity`
 - `readers`: readers of tensor files

@@ -12,8 +12,9 @@ from typing import Any, TypedDict
 
 from pytest_hwparity.numerics.adopted import Pair
 
-#: What a check can miss, the worst first.
-ZEROS, GAIN, LAST_ROW, LOOSE = WEAKNESSES = ("zeros", "gain", "last row", "loose")
+#: What a check can miss, the worst first. The last is a case of `LAST_ROW` that is often intended.
+ZEROS, GAIN, LAST_ROW, LOOSE, ZERO_ROW = WEAKNESSES = ("zeros", "gain", "last row", "loose", "zero row")
+GAIN_SIZE = 0.01
 #: A tolerance is loose if it is this many times both the error and what is usual for the format.
 FAR_LOOSER = 100
 #: A suggested tolerance leaves this much room above the largest error.
@@ -22,7 +23,7 @@ HEADROOM = 4
 #: The tolerance that is usual for a format. Any other float is coarser than all of these.
 _USUAL = {"float64": 1e-7, "float32": 1e-5, "float16": 1e-3, "bfloat16": 1.6e-2}
 _USUAL |= {"complex128": _USUAL["float64"], "complex64": _USUAL["float32"]}
-_COARSE, _GAIN = 0.25, 1.01
+_COARSE = 0.25
 #: Below this share of a format's usual tolerance, two values that disagree are both a rounded zero.
 _NOISE = 0.1
 
@@ -70,13 +71,15 @@ def strength_of(pair: Pair) -> Strength | None:
     if whole.peak == 0 and whole.zeros_pass:
         return None
     usual = max(_usual(actual.dtype), _usual(expected.dtype))
+    if actual.ndim == 0 and usual:  # it may be the `item()` of a float32 tensor
+        usual = max(usual, _USUAL["float32"])
     if whole.peak < _NOISE * usual and HEADROOM * whole.error >= whole.peak and whole.zeros_pass:
         return None
     if whole.peak == 0:  # it expects NaNs or infinities, which zeros would not match
         return cleared()
 
     # What a format's usual tolerance lets through is no fault of the check's.
-    gain_is_rounding = max(rtol, atol) <= usual and usual > _GAIN - 1
+    gain_is_rounding = max(rtol, atol) <= usual and usual > GAIN_SIZE
     has_rows = expected.ndim > 1 and 1 < expected.shape[-1] < expected.size
     last = (-1,) * (expected.ndim - 1)
     share = HEADROOM * whole.share
@@ -85,6 +88,7 @@ def strength_of(pair: Pair) -> Strength | None:
         ZEROS: whole.zeros_pass,
         GAIN: whole.gain_passes and _usual(actual.dtype) > 0 and not gain_is_rounding,
         LAST_ROW: has_rows and _Scan(actual[last], expected[last], rtol, atol).zeros_pass,
+        ZERO_ROW: has_rows and not (expected[last] != 0).any(),
         LOOSE: usual > 0
         and whole.share * FAR_LOOSER <= 1
         and min(max(rtol, atol), rtol + atol / whole.peak) >= far,
@@ -125,7 +129,9 @@ class _Scan:
             size, error = np.abs(want), np.abs(got - want)
             allowed = atol + rtol * size
             self.zeros_pass &= bool((size <= allowed).all())
-            self.gain_passes = self.gain_passes and bool((np.abs(got * _GAIN - want) <= allowed).all())
+            self.gain_passes = self.gain_passes and bool(
+                (np.abs(got * (1 + GAIN_SIZE) - want) <= allowed).all()
+            )
             self.peak, self.error = max(self.peak, float(size.max())), max(self.error, float(error.max()))
             self.share = max(self.share, float(np.fmax.reduce(error / allowed, initial=0)))
 

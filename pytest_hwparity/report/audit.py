@@ -8,10 +8,11 @@ from typing import TypedDict
 
 from pytest_hwparity.numerics.audit import (
     GAIN,
+    GAIN_SIZE,
     HEADROOM,
     LAST_ROW,
     LOOSE,
-    WEAKNESSES,
+    ZERO_ROW,
     ZEROS,
     Strength,
     combined,
@@ -19,13 +20,16 @@ from pytest_hwparity.numerics.audit import (
 from pytest_hwparity.results import TestResult
 
 MOST_SHOWN = 20
+_NOTHING = "nothing"
+#: The worst first.
 _WORDS = {
     ZEROS: "zeros would also pass",
     GAIN: "a 1% gain would also pass",
     LAST_ROW: "a dropped last row would also pass",
     LOOSE: "the tolerance is far looser than the error",
+    ZERO_ROW: "a dropped last row would also pass, since it should be zero",
+    _NOTHING: "nothing but zeros was compared",
 }
-_EMPTY = "nothing but zeros was compared"
 
 
 class AuditedCheck(TypedDict):
@@ -56,11 +60,9 @@ def audit_lines(results: Sequence[TestResult], whole: bool) -> Iterator[str]:
         count = sum(bool(check["strength"]) for _, check in weak)
         yield f"{_counted(len(checks), 'check')} in {_counted(calls, 'call')}: {count:,} weak"
     worst = Counter(_findings(check)[0] for _, check in weak)
-    for words in (*_WORDS.values(), _EMPTY):
-        if worst[words]:
-            yield f"  {worst[words]:,} where {words}"
+    yield from (f"  {worst[name]:,} where {words}" for name, words in _WORDS.items() if worst[name])
     if unread := Counter(check["unread"] for _, check in checks if check["unread"]):
-        yield f"  {unread.total():,} not audited, for comparing the likes of {unread.most_common(1)[0][0]}"
+        yield f"  {unread.total():,} not audited, most often for having {unread.most_common(1)[0][0]}"
     if len(listed) < len(weak):
         yield f"-v lists {len(weak) - len(listed):,} more"
     if problems := [problem for test in results if (problem := test.record["audit"].get("problem"))]:
@@ -87,36 +89,43 @@ def _merged(results: Sequence[TestResult]) -> list[tuple[str, AuditedCheck]]:
 
 
 def _findings(check: AuditedCheck) -> list[str]:
-    """The worst first."""
+    """The worst first, without those that follow from another."""
     if not (strength := check["strength"]):
-        return [_EMPTY]
+        return [_NOTHING]
     names = strength["weaknesses"]
-    return [_WORDS[name] for name in ([ZEROS] if ZEROS in names else names)]
+    if ZEROS in names:
+        return [ZEROS]
+    return [name for name in names if not (name == LAST_ROW and ZERO_ROW in names)]
 
 
 def _rank(check: AuditedCheck) -> tuple[int, float]:
-    """By the worst weakness, then by how much of the values the tolerance lets go."""
-    if not (strength := check["strength"]):
-        return len(WEAKNESSES), 0
-    return WEAKNESSES.index(strength["weaknesses"][0]), -strength["rtol"] - strength["atol"] / strength[
-        "peak"
-    ]
+    """By the worst finding, then by how much of the values the tolerance lets go."""
+    strength = check["strength"]
+    slack = strength["rtol"] + strength["atol"] / strength["peak"] if strength else 0
+    return list(_WORDS).index(_findings(check)[0]), -slack
 
 
 def _check_lines(test: str, check: AuditedCheck) -> Iterator[str]:
-    lines = check["lines"] or ["an unknown line"]
-    yield f"{lines[-1]}: {'; '.join(_findings(check))}"
+    lines, findings = check["lines"] or ["an unknown line"], _findings(check)
+    yield f"{lines[-1]}: {'; '.join(_WORDS[name] for name in findings)}"
     through = f" at {lines[0]}" if len(lines) > 1 else ""
     calls = _counted(check["calls"], f"{check['format']} call")
     yield f"  {calls} of {check['function']}{through}, as in {test.partition('::')[2] or test}"
     if strength := check["strength"]:
         given = f"rtol={strength['rtol']:g}, atol={strength['atol']:g}"
-        enough = f"rtol={strength['enough_rtol']:g}, atol={strength['enough_atol']:g}"
         seen = f"values up to {strength['peak']:.3g}, errors up to {strength['error']:.3g}"
-        remedy = "try other inputs" if enough == given else f"{enough} would do"
-        if HEADROOM * strength["error"] >= strength["peak"]:
-            remedy = "look at the result, whose error is of the size of its values"
-        yield f"  {given} for {seen}: {remedy}"
+        yield f"  {given} for {seen}: {_remedy(findings, strength)}"
+
+
+def _remedy(findings: list[str], strength: Strength) -> str:
+    rtol, atol, peak = strength["enough_rtol"], strength["enough_atol"], strength["peak"]
+    if HEADROOM * strength["error"] >= peak:
+        return "look at the result, whose error is of the size of its values"
+    if findings in ([LAST_ROW], [ZERO_ROW]):
+        return "try inputs that give the last row larger values"
+    if findings[0] == GAIN and rtol + atol / peak >= GAIN_SIZE:
+        return "the errors leave no room for a tolerance that would see the gain"
+    return f"rtol={rtol:g}, atol={atol:g} would do"
 
 
 def _counted(count: int, noun: str) -> str:
