@@ -237,8 +237,8 @@ class Recorder(Observer):
                 self._measurements.add_evidence(failure, error)
         (culprit, attempt), self._last_attempt = self._last_attempt or (None, None), None
         if self._keeper and culprit and attempt and (lost or _led_to(culprit, raised)):
-            message = str(culprit) if isinstance(culprit, ParityError) else f"{culprit!r}"
             with _noting_errors(failure):
+                message = str(culprit) if isinstance(culprit, ParityError) else repr(culprit)
                 self._keeper.draft_of(attempt, culprit, lost).attach_to(
                     failure, self.record["headline"], message
                 )

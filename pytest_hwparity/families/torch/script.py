@@ -46,6 +46,14 @@ def tuning(launches: Any) -> list[str]:
     )
 
 
+def doubt(launches: Any) -> str:
+    if launches.simulator and launches.hints:
+        return "the plugin's additions to Triton's interpreter may have exposed this one, and it lacks them"
+    if launches.config and " runs with " not in launches.config:
+        return "it does not repeat the launches that the autotuner makes while it tunes"
+    return ""
+
+
 def use_configs(used: list[str]) -> None:
     """Each Triton kernel runs with the configuration that is named in `used`, or else with its first."""
     from triton.runtime.autotuner import Autotuner

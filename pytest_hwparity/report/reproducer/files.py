@@ -129,6 +129,10 @@ class WrittenAhead:
         self._end = _OFFSET.size
         self._offsets: dict[str, tuple[Array, int]] = {}
 
+    def repeat(self) -> None:
+        """The last draft covers this call too."""
+        self._point_at(self._end)
+
     def write(self, draft: Draft) -> None:
         self.clear()
         file = self._file

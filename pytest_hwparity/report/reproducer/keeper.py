@@ -36,7 +36,9 @@ class Keeper:
         #: The first call that passed at each set of shapes, and under None the last of all.
         self._passed: dict[object, Earlier] = {}
         self._making: dict[int, Earlier] = {}
+        #: The thread that last wrote ahead, and the attempt and the number of steps that its draft covers.
         self._written_by = 0
+        self._covered: tuple[int, int] | None = None
 
     @contextmanager
     def calling(self, attempt: Attempt) -> Iterator[None]:
@@ -46,13 +48,22 @@ class Keeper:
                 self._begin(attempt, thread)
             if self._ahead:
                 self._written_by = thread
-                self._ahead.write(self._writer(attempt).of_hang(self._deadline).within(self._limit))
+                self._write_ahead(self._ahead, attempt)
         try:
             yield
         finally:
             with self._lock, suppress(Exception):
                 if self._ahead and self._written_by == thread:
                     self._ahead.clear()
+
+    def _write_ahead(self, ahead: WrittenAhead, attempt: Attempt) -> None:
+        # Every script makes the second call. Where the device's buffers are beyond it, it must say so.
+        steps = id(attempt), max(len(attempt.steps), 2 if script_of(type(attempt.device)) else 1)
+        if steps == self._covered:
+            return ahead.repeat()
+        self._covered = None
+        ahead.write(self._writer(attempt).of_hang(self._deadline).within(self._limit))
+        self._covered = steps
 
     def _begin(self, attempt: Attempt, thread: int) -> None:
         call = self._making[thread] = Earlier(
@@ -66,6 +77,7 @@ class Keeper:
         settings = part.settings(attempt.device) if part else []
         self._before[attempt] = settings, list(earlier.values())
         if self._ahead:
+            self._covered = None
             self._ahead.forget()
 
     def first_call_passed(self) -> None:

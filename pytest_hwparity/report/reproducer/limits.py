@@ -33,7 +33,7 @@ def limit_lines(
 ) -> list[str]:
     """`actual` is what the kernel gave, if anything. Default tolerances depend on its formats."""
     want, got = named_leaves(expected), {} if actual is None else named_leaves(actual)
-    lines = ["want = {", *(f"    {n!r}: {source.expected(x, 'expected', n)}," for n, x in want.items()), "}"]
+    lines = ["want = {", *(f"    {n!r}: {source.expected(x, n)}," for n, x in want.items()), "}"]
     lines.append("require_shapes(got, want)")
     formats = {name: format_of(getattr(got.get(name), "dtype", x.dtype)) for name, x in want.items()}
     if isinstance(criterion, Judge):
@@ -86,9 +86,9 @@ def _applied(accept: Any, actual: Any, expected: Any) -> Iterator[tuple[str, Rul
     finally:
         MADE_BY_ACCEPT.reset(token)
     got, want = named_leaves(actual), named_leaves(expected)
-    for pair in (pair for comparison in made for pair in comparison.outputs.values() if pair.rule):
+    for pair in (pair for comparison in made for pair in comparison.outputs.values()):
         for name in want:
-            if _is_same(pair.actual, got[name]) and _is_same(pair.expected, want[name]):
+            if pair.rule and _is_same(pair.actual, got[name]) and _is_same(pair.expected, want[name]):
                 yield name, pair.rule
 
 

@@ -1,7 +1,7 @@
 """The functions that a repro.py is made of. Each script gets a copy of those that it uses.
 
 So this file imports nothing but numpy and the standard library. It suits kernels on numpy arrays, and a
-family's own `script` part replaces functions by name. This package calls only `settings` and `tuning`.
+family's own `script` part replaces functions by name. This package calls only the first three.
 """
 
 from __future__ import annotations
@@ -31,6 +31,11 @@ def settings(device: Any) -> list[str]:
 def tuning(launches: Any) -> list[str]:
     """The statements that make an autotuner choose as it did in these launches."""
     return []
+
+
+def doubt(launches: Any) -> str:
+    """Why a script may miss a fault in these launches, if it may."""
+    return ""
 
 
 class Verdict(BaseException):

@@ -11,6 +11,7 @@ import pickle
 import re
 import sys
 import sysconfig
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache, partial
@@ -82,26 +83,25 @@ class Source:
         self.arrays: dict[str, Array] = {}
         self._finder = finder
         self._keys: dict[int, tuple[Any, str]] = {}
+        self._uses: Counter[str] = Counter()
         self._modules: dict[str, None] = {}
 
-    def key(self, *words: str) -> str:
-        """A new name in tensors.npz, which is a zip file."""
-        key = stem = re.sub(r"[^A-Za-z0-9_.]+", "_", ".".join(filter(None, words)))[:80]
-        count = 1
-        while any(f"{taken}.".startswith(f"{key}.") for taken in self.arrays if taken.startswith(key)):
-            key = f"{stem}_{(count := count + 1)}"
-        return key
+    def key(self, role: str, name: str) -> str:
+        """A new name in tensors.npz, which is a zip file. Its parts may be stored under KEY.PART."""
+        stem = f"{role}.{re.sub(r'[^A-Za-z0-9]+', '_', name).strip('_')[:80] or 'result'}"
+        self._uses[stem] += 1
+        return stem if self._uses[stem] == 1 else f"{stem}-{self._uses[stem]}"
 
-    def stored(self, array: Array, *words: str) -> str:
+    def stored(self, array: Array, role: str, name: str) -> str:
         """The arguments with which `tensor` gives `array` back."""
         if id(array) not in self._keys:
-            self._keys[id(array)] = array, (key := self.key(*words))
+            self._keys[id(array)] = array, (key := self.key(role, name))
             is_native = array.dtype.type.__module__ == "numpy"
             self.arrays[key] = array if is_native else array.view(f"u{array.itemsize}")
         return f"{self._keys[id(array)][1]!r}, {array.dtype.name!r}"
 
-    def expected(self, array: Array, *words: str) -> str:
-        key, host = self.key(*words), to_host(array)
+    def expected(self, array: Array, name: str) -> str:
+        key, host = self.key("expected", name), to_host(array)
         self.arrays[key] = host.values
         if host.bits is not host.values:
             self.arrays[f"{key}.bits"] = host.bits

@@ -53,6 +53,7 @@ class Writer:
 
     def of_failure(self) -> Draft:
         self._judging = True
+        self._doubt = getattr(self._part, "doubt", script.doubt)(self._attempt.launches)
         return self._draft([], "status_of")
 
     def of_stray_access(self) -> Draft:
@@ -198,7 +199,7 @@ class Writer:
         return [
             f"outputs = run(call, kernel, inputs, read_only={read_only!r})",
             *["require_guards_intact()"] * bool(guarded),
-            *(self._judged(case, "outputs") if judged else ["download(outputs)"]),
+            *((judged and self._judged(case, "outputs")) or ["download(outputs)"]),
         ]
 
     def _steps(self) -> list[str]:
@@ -209,10 +210,7 @@ class Writer:
         lines += ["with may_decline(takes_others):", f"    {call}"] if attempt.may_decline else [call]
         lines += checks
         # Even after a failure in the first call: a new process has zeros where the test had old values.
-        if self._judging or last.kind != "first":
-            lines += self._again(first)
-        if not self._judges:
-            lines.append("download(outputs)")
+        lines += self._again(first)
         if last.kind == "refill":
             lines += ["", "# Other values, in the same buffers."]
             lines += [

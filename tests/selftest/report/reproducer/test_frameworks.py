@@ -89,6 +89,8 @@ import torch, triton, triton.language as tl
 def _double(x, out, n, FAULT: tl.constexpr, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     values = tl.load(x + at, at < n, other=0.0) * (3 if FAULT == "config" and BLOCK == 32 else 2)
+    if FAULT == "no other":
+        values += 0 * tl.sum(tl.load(x + at, at < n))
     tl.store(out + at, values, at < (n + 1 if FAULT == "overrun" else n))
 
 def launch(x, fault):
@@ -99,7 +101,7 @@ def launch(x, fault):
 """
 
 
-@pytest.mark.slow("imports Triton in five processes")
+@pytest.mark.slow("imports Triton in seven processes")
 def test_triton(project, monkeypatch):
     if not find_spec("triton"):
         pytest.skip("Triton is not installed")
@@ -107,14 +109,15 @@ def test_triton(project, monkeypatch):
     project.write(
         TRITON,
         "@pytest.mark.torch\n"
-        "@pytest.mark.parametrize('fault', ['config', 'overrun'])\n"
+        "@pytest.mark.parametrize('fault', ['config', 'overrun', 'no other'])\n"
         "def test_a(hw, fault):\n"
         "    hw.verify(launch, lambda x, _: x * 2, (torch.randn(40), fault), without=['values', 'shapes'])",
     )
     project.suite.spawn("--hw-report=out", "--hw-device=torch:cpu", "--hw-isolate=off", "--tb=line")
-    config, overrun = project.run(project.scripts(), "torch").values()
+    config, overrun, poisoned = project.run(project.scripts(), "torch").values()
     assert (config.status, config.mended_status) == (1, 0), config
     assert (overrun.status, overrun.mended_status) == (1, 2) and "wrote outside" in overrun.output, overrun
+    assert poisoned.status == 2, poisoned
 
 
 JAX = """

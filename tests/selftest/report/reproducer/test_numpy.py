@@ -162,14 +162,19 @@ def test_failures_of_verify(project):
     assert "now declines" in ran["test_verify[declines_strides-layouts]"].mended_output
 
 
+def fill_in(script, statement):
+    (line,) = [line for line in script.read_text().splitlines() if "FILL IN" in line]
+    script.write_text(script.read_text().replace(line, f"    {statement}"))
+    return line
+
+
 def test_a_lambda_leaves_one_marked_line(project):
     project.write(CHECKS, "def test_a(hw): hw.check(lambda x: off(x), inputs=one, reference=double)")
     project.suite.run("--hw-report=out")
     script = project.scripts()["test_a"]
     (ran,) = project.run({"": script}).values()
     assert ran.status == ran.mended_status == 2 and "<lambda>, from line" in ran.output
-    (line,) = [line for line in script.read_text().splitlines() if "FILL IN" in line]
-    script.write_text(script.read_text().replace(line, "    from kernels import off as kernel"))
+    fill_in(script, "from kernels import off as kernel")
     project.require_verdicts({"test_a": "first at (0, 3)"})
 
 
@@ -207,15 +212,35 @@ def test_a_script_that_cannot_rebuild_the_fault_never_exits_0(project):
     )
     project.suite.run("--hw-report=out")
     script = project.scripts()["test_a"]
-    (line,) = [line for line in script.read_text().splitlines() if "FILL IN" in line]
-    script.write_text(script.read_text().replace(line, "    kernel = lambda x: x * 2"))
+    fill_in(script, "kernel = lambda x: x * 2")
     (ran,) = project.run({"": script}).values()
     assert ran.status == 2 and "the trace of toy:0" in ran.output
 
 
+def test_a_family_with_tensors_of_its_own_is_left_one_function_to_write(project):
+    (project.suite.path / "own.py").write_text(
+        "import toy\n"
+        "class Own(toy.Device):\n"
+        "    family, immutable, discovery_starts_runtime = 'own', True, False\n"
+        "    discover = classmethod(lambda cls: [toy.DeviceInfo('own', '0', 'a test double', 'stand-in')])\n"
+        "    def upload(self, array, memory): return array.copy()\n"
+    )
+    project.suite.install_family("own", "own:Own")
+    project.write(
+        CHECKS,
+        "@pytest.mark.own\n"
+        "def test_a(hw): hw.check(off, inputs=one, reference=double, upload={0: {'memory': 'l1'}})",
+    )
+    project.suite.run("--hw-report=out")
+    line = fill_in(project.scripts()["test_a"], "from kernels import off as kernel")
+    assert "own:0 with the options {0: {'memory': 'l1'}}, runs off" in line
+    project.require_verdicts({"test_a": "first at (0, 3)"})
+
+
 FATAL = """
 import ctypes, time
-def hangs(x): return x * 2 if MENDED or x.shape != (8, 8) else time.sleep(99)
+calls = []
+def hangs(x): return calls.append(x) or (x * 2 if MENDED or len(calls) < 2 else time.sleep(99))
 def crashes(x): return x * 2 if MENDED or x.flags.c_contiguous else ctypes.string_at(0)
 def exits(x): return x * 2 if MENDED or not np.isnan(x).any() else os._exit(0)
 """
