@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 from pytest_hwparity.numerics.listeners import Listener, current_listener
 
 if TYPE_CHECKING:
-    from pytest_hwparity.checks.attempt import Attempt
     from pytest_hwparity.numerics.comparison import Comparison
     from pytest_hwparity.numerics.errors import ParityError
 
@@ -69,11 +68,11 @@ class Observer(Listener):
     def finished(self, stage: str, status: Status, reason: str = "") -> None:
         """`reason` says why a stage was not run. For a failure, call this while handling its exception."""
 
-    def calling(self, attempt: Attempt) -> AbstractContextManager[object]:
-        """Surrounds each call of the kernel, and the wait for its outputs."""
+    def calling(self, attempt: Any) -> AbstractContextManager[object]:
+        """Surrounds each call of the kernel, and the wait for its outputs. See checks/attempt.py."""
         return nullcontext()
 
-    def failed_on(self, attempt: Attempt) -> None:
+    def failed_on(self, attempt: Any) -> None:
         """Comes before `finished` if the failure is the kernel's, while handling its exception."""
 
     def judged(self, judgement: Judgement) -> None:

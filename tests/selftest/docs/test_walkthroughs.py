@@ -1,6 +1,7 @@
 """The pages that a reader types in: their commands run, and print what is shown."""
 
 import shlex
+import subprocess
 import sys
 from importlib.util import find_spec
 
@@ -28,6 +29,10 @@ def run(suite, monkeypatch, capsys):
             return result.ret, result.stdout.str()
         if program == "hwparity":
             return main(arguments), capsys.readouterr().out
+        if program == "python":
+            scripts = [path for pattern in arguments for path in suite.path.glob(pattern)]
+            done = subprocess.run([sys.executable, *scripts], capture_output=True, text=True)
+            return done.returncode, done.stdout
         assert command == "pip install ."
         project = tomlkit.parse((suite.path / "pyproject.toml").read_text())["project"]
         for family, target in project["entry-points"]["pytest_hwparity.families"].items():
