@@ -104,7 +104,7 @@ class _Table:
         self._skip_headings()
         if self._delimiter == "," and len(self.headings) < 2 and self._commas_could_be_decimal():
             number, line = next(line for line in self._lines if "," in line[1])
-            if self._told(number, line, "two whole numbers, or one with a decimal comma") == ",":
+            if self._told(number, line, "two numbers, or one with a decimal comma") == ",":
                 self._delimiter = ";"
 
     def _error(self, number: int, problem: str) -> BadFile:
@@ -186,7 +186,8 @@ class _Table:
         del self._lines[:start]
 
     def _commas_could_be_decimal(self) -> bool:
-        pattern = re.compile(r"\s*[-+]?(\d+(,\d+)?(e[-+]?\d+)?|nan|inf)\s*", re.I)
+        whole = rf"(\d+|[1-9]\d{{0,2}}([.{_GROUPING}]\d{{3}})+)"
+        pattern = re.compile(rf"\s*[-+\N{{MINUS SIGN}}]?({whole}(,\d+)?(e[-+]?\d+)?|nan|inf)\s*", re.I)
         return all(pattern.fullmatch(line) for _, line in self._lines) and any(
             "," in line for _, line in self._lines
         )
