@@ -352,3 +352,19 @@ def test_the_operators_page_says_what_is_worse_and_gives_whole_inputs(visit, hwp
     assert longer
     for row, text in zip(longer, shown(page, ".operand"), strict=True):
         np.testing.assert_array_equal(np.float32(text.strip("[]").split(", ")), row)
+
+
+@pytest.mark.slow("starts OpenVINO in a child")
+def test_on_a_phone_the_blamed_layers_dot_is_on_the_screen(visit, tmp_path, monkeypatch):
+    if not find_spec("openvino"):
+        pytest.skip("needs OpenVINO")
+    from tests.selftest.families.openvino.graphs import ops, perceptron, saved
+
+    monkeypatch.chdir(tmp_path)
+    saved(perceptron(), "good.xml")
+    saved(perceptron(after={"dense3": ops.negative}), "bad.xml")
+    assert main(["layers", "bad.xml", "--reference", "good.xml", "--html", "p.html"]) == 1
+    page = visit(tmp_path / "p.html", width=360, ready="circle.blamed")
+    dot = page.locator("circle.blamed").bounding_box()
+    assert 180 < dot["x"] < 350 and dot["width"] >= 10
+    assert page.evaluate(OFF_SCREEN) == []
