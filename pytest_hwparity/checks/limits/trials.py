@@ -120,6 +120,7 @@ class Trial:
 
     def __init__(self, arithmetic: Arithmetic, number: int = 0) -> None:
         self.arithmetic, self.number = arithmetic, number
+        self._only_noise_is_left = False
 
     def input(self, values: Array, fmt: Format) -> Array:
         """What stands for an input of format `fmt`, which has been widened to `values`."""
@@ -138,9 +139,16 @@ class Trial:
     def _results(self, step: Step, compute: Compute, operands: list[Array]) -> list[Array]:
         results = compute(operands)
         if step.of_a_shift:
-            total, term = (abs(x[0]).max(initial=0, where=np.isfinite(x[0])) for x in (results, operands))
-            step.vanishes = bool(total <= 1e-10 * term)
+            step.vanishes = self._only_noise_is_left or _cancels(operands[0], results[0])
+        elif step.backward and step.kind is Kind.ADD and operands:
+            # Under a constant upstream gradient, softmax's terms cancel before they are summed.
+            self._only_noise_is_left = _cancels(operands[0], results[0])
         return results
+
+
+def _cancels(terms: Array, total: Array) -> bool:
+    before, after = (abs(x).max(initial=0, where=np.isfinite(x)) for x in (terms, total))
+    return bool(after <= 1e-10 * before)
 
 
 class Noise(Trial):
