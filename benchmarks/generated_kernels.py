@@ -17,9 +17,9 @@ from pathlib import Path
 import torch
 
 from pytest_hwparity.families.torch.device import TorchDevice
-from pytest_hwparity.families.torch.generated.pairs import Job, Pair
-from pytest_hwparity.families.torch.generated.sizes import Shrinker
-from pytest_hwparity.families.torch.generated.source import Source
+from pytest_hwparity.families.torch.generated.pairs import FilePair, Job
+from pytest_hwparity.families.torch.generated.sizes import SizeChooser
+from pytest_hwparity.families.torch.generated.source import SizedFile
 from pytest_hwparity.families.torch.generated.verdict import Judging
 from pytest_hwparity.guard.memory import growing_by_at_most
 from pytest_hwparity.results import Observer
@@ -39,8 +39,8 @@ SECONDS, BYTES = 240, 8 << 30
 
 def allclose_passes(problem, candidate):
     """KernelBench's rule for float32, at our shrunk sizes: five draws, within 1e-4, in training mode."""
-    sizes = Shrinker(Source(problem), {}).shrunk()
-    module, models = Source(candidate).run(sizes, {}), []
+    sizes = SizeChooser(SizedFile(problem), {}).shrunk()
+    module, models = SizedFile(candidate).run(sizes, {}), []
     for kind in (module.Model, module.ModelNew):
         torch.manual_seed(42)
         models.append(kind(*module.get_init_inputs()))
@@ -56,7 +56,7 @@ def allclose_passes(problem, candidate):
 def judge(problem, kind, folder):
     candidate = folder / "candidate.py"
     candidate.write_text(problem.read_text() + CANDIDATES[kind])
-    verdict, start = Pair(problem.name, problem, candidate).verdict(), time.process_time()
+    verdict, start = FilePair(problem.name, problem, candidate).verdict(), time.process_time()
     signal.setitimer(signal.ITIMER_PROF, SECONDS)
     with growing_by_at_most(BYTES):
         Judging(verdict, Job(), TorchDevice(TorchDevice.find("cpu")), Observer(), lambda: None).run()

@@ -15,7 +15,7 @@ from pytest_hwparity.blame.interface import LayerGraph, Reference
 from pytest_hwparity.blame.judging import Port
 from pytest_hwparity.blame.options import Shapes
 from pytest_hwparity.files.readers import read_file
-from pytest_hwparity.files.stored import Layout
+from pytest_hwparity.files.stored import RawLayout
 from pytest_hwparity.tensors.convert import to_numpy
 from pytest_hwparity.tensors.formats import Array
 
@@ -41,7 +41,7 @@ def read_activations(source: str | os.PathLike[str] | Mapping[str, Any]) -> Mapp
     """The tensors of a file or a mapping. Each is read when it is asked for, and not kept."""
     if isinstance(source, Mapping):
         return _Lazy({name: partial(to_numpy, tensor) for name, tensor in source.items()})
-    return _Lazy({name: stored.load for name, stored in read_file(Path(source), Layout()).items()})
+    return _Lazy({name: stored.load for name, stored in read_file(Path(source), RawLayout()).items()})
 
 
 class SavedActivations(Reference):

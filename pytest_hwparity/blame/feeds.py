@@ -12,7 +12,7 @@ import numpy as np
 
 from pytest_hwparity.blame.options import Shapes
 from pytest_hwparity.files.readers import read_file
-from pytest_hwparity.files.stored import Layout, Shape
+from pytest_hwparity.files.stored import RawLayout, Shape
 from pytest_hwparity.tensors.convert import to_numpy
 from pytest_hwparity.tensors.formats import Array, Format, format_of
 
@@ -126,7 +126,7 @@ def _given(signature: Sequence[Input], given: Any) -> dict[int, Array]:
     if given is None:
         return {}
     if isinstance(given, str | os.PathLike):
-        stored = read_file(Path(given), Layout())
+        stored = read_file(Path(given), RawLayout())
         if not stored:
             raise ValueError(f"{given} holds no arrays")
         given = {name: tensor.load() for name, tensor in stored.items()}

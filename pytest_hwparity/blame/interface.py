@@ -165,7 +165,7 @@ class Reference(ABC):
 
 
 @dataclass
-class Probe:
+class PartRunner:
     """Runs parts of a model and of its reference on one set of inputs, each run as a named step."""
 
     graph: LayerGraph

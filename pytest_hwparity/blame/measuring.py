@@ -14,7 +14,7 @@ from typing import Any
 
 from pytest_hwparity.blame.causes import MOST_EXPLAINED, Rerun, finding_of, layer_finding
 from pytest_hwparity.blame.errors import ErrorLimits, is_float, misfit, relative_error
-from pytest_hwparity.blame.interface import Probe
+from pytest_hwparity.blame.interface import PartRunner
 from pytest_hwparity.blame.judging import Layer, Port, judge_layer
 from pytest_hwparity.blame.steps import StepFailed, halving
 from pytest_hwparity.numerics.comparison import TensorComparison
@@ -26,7 +26,7 @@ _COPIES = 6
 
 
 class LayerErrors:
-    def __init__(self, probe: Probe, limits: ErrorLimits, memory: float) -> None:
+    def __init__(self, probe: PartRunner, limits: ErrorLimits, memory: float) -> None:
         """`memory` is in MiB."""
         self._probe, self._limits = probe, limits
         graph = probe.graph
@@ -168,7 +168,7 @@ class Onset:
 
 
 def first_wrong(
-    probe: Probe, layers: dict[Port, Layer], output: Port, is_wrong: Callable[[Layer, float], bool]
+    probe: PartRunner, layers: dict[Port, Layer], output: Port, is_wrong: Callable[[Layer, float], bool]
 ) -> Onset | None:
     """Bisect the ancestors of `output`. None if even its own prefix is right.
 
@@ -214,7 +214,7 @@ def first_wrong(
         culprit, suspects = operand, before(operand) - set(errors)
 
 
-def smallest_group(probe: Probe, onset: Onset) -> set[Port]:
+def smallest_group(probe: PartRunner, onset: Onset) -> set[Port]:
     """Where to cut the graph, so that few layers are left before the onset and it is still wrong."""
     graph, port = probe.graph, onset.port
     cuts = probe.matched - {port}

@@ -18,6 +18,7 @@ from pytest_hwparity.numerics.listeners import announce_result
 from pytest_hwparity.report.finding import without_heatmaps
 from pytest_hwparity.report.page import write_page
 from pytest_hwparity.report.tables import table_lines
+from pytest_hwparity.words import counted, some
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_LISTED = 5, 20, 8
 _FIGURES = ("local", "limit", "accumulated")
@@ -117,7 +118,7 @@ def summary_of(report: dict[str, Any], runtime: str = "") -> str:
         count, noun = (len(outputs), "output") if outputs else (len(report["layers"]), "layer")
         unjudged = ", but not every layer could be judged" * bool(report["unjudged"] or not report["layers"])
         where = f"on {tested['device']} in {tested['precision']}"
-        return f"match: {count} {noun}{'s' * (count != 1)} {where}{unjudged}"
+        return f"match: {counted(count, noun)} {where}{unjudged}"
     summary = _SUMMARIES[report["fault"]].format(
         names=_some(report["blamed"], 3), first=_some(report["blamed"][:1]), runtime=runtime
     )
@@ -130,8 +131,7 @@ def _shown(name: str) -> str:
 
 
 def _some(names: Sequence[str], most: int = _MOST_LISTED) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(_shown, names[:most])) + more
+    return some([_shown(name) for name in names], most)
 
 
 def ran_on(side: dict[str, Any]) -> str:

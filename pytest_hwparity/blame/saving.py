@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pytest_hwparity.blame.errors import relative_error
-from pytest_hwparity.blame.interface import Probe
+from pytest_hwparity.blame.interface import PartRunner
 from pytest_hwparity.blame.judging import Layer, Port
 from pytest_hwparity.files.versions import FORMAT_VERSION
 from pytest_hwparity.numerics.comparison import json_number
@@ -36,7 +36,7 @@ def make_way(folder: Path) -> None:
 
 
 def save_layer(
-    folder: Path, probe: Probe, layer: Layer, edge: set[Port], report: dict[str, Any]
+    folder: Path, probe: PartRunner, layer: Layer, edge: set[Port], report: dict[str, Any]
 ) -> dict[str, Any]:
     """Save what computes `layer` from `edge`, and say if that still shows the fault."""
     port, what = layer.port, f"{probe.graph.span([layer.port])} to save it"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_hwparity.blame.interface import Probe, Reference, Tested
+from pytest_hwparity.blame.interface import PartRunner, Reference, Tested
 from pytest_hwparity.blame.judging import Layer, Port
 from pytest_hwparity.blame.measuring import LayerErrors, first_wrong, smallest_group
 from pytest_hwparity.blame.options import ModelOptions, Options
@@ -88,7 +88,7 @@ def blame(
         make_way(Path(options.save))
     tested, reference = open_sides(options, steps)
     feeds = reference.feeds(options.inputs, options.shapes, options.seed)
-    probe = Probe(tested.graph, tested, reference, feeds, steps, draw=bool(options.html))
+    probe = PartRunner(tested.graph, tested, reference, feeds, steps, draw=bool(options.html))
     report = new_report(tested.about, steps.crashes(), reference.notes)
     try:
         actual = steps.run(_RUNNING, lambda: tested.outputs(probe.feeds))
@@ -133,7 +133,9 @@ def _conclude(report: dict[str, Any], check: OutputCheck, found: _Blame, layers:
     report["notes"] += [*check.notes, *check.weaknesses]
 
 
-def _investigate(probe: Probe, check: OutputCheck, options: ModelOptions, report: dict[str, Any]) -> None:
+def _investigate(
+    probe: PartRunner, check: OutputCheck, options: ModelOptions, report: dict[str, Any]
+) -> None:
     graph, notes = probe.graph, report["notes"]
     if check.passed:  # before the time is spent
         check.refuse_hollow_pass()
@@ -175,7 +177,7 @@ def _investigate(probe: Probe, check: OutputCheck, options: ModelOptions, report
             notes.append(f"the layer was not saved: {failure}")
 
 
-def _most_drift(probe: Probe, tapped: Layer) -> float:
+def _most_drift(probe: PartRunner, tapped: Layer) -> float:
     """What rounding may add up to at an output. Beyond it, tapping has hidden a fault."""
     # Whether a tie falls the other way is chance, and may happen in one run and not in the other.
     return max(_DRIFT_VARIES * tapped.accumulated, _AFTER_A_TIE if probe.graph.quantisers else 0.0)
@@ -203,7 +205,7 @@ def _by_local_error(
 
 
 def _by_prefixes(
-    probe: Probe, check: OutputCheck, measured: LayerErrors, found: _Blame, notes: list[str]
+    probe: PartRunner, check: OutputCheck, measured: LayerErrors, found: _Blame, notes: list[str]
 ) -> _Blame:
     """Used where tapping hides the fault, or no layer is wrong by itself."""
     layers, graph = measured.layers, probe.graph

@@ -41,7 +41,7 @@ class Invocation:
     criterion: Criterion | None = None
 
 
-class Step(NamedTuple):
+class KernelRun(NamedTuple):
     """A call on new buffers or on the last one's; or the recording, or a replay, of a trace of two calls."""
 
     kind: Literal["first", "again", "refill", "capture", "replay"]
@@ -56,7 +56,7 @@ class Attempt:
     #: Gives a case its answers. A kernel that fails in its first call does so before there are any.
     answered: Callable[[Case], Case]
     given_invocation: Invocation | None = None
-    steps: list[Step] = field(default_factory=list)
+    steps: list[KernelRun] = field(default_factory=list)
     #: The latest outputs that were judged, on the host.
     actual: Any = None
     #: Whether the check would pass a kernel that refuses this call.

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pytest_hwparity.checks.attempt import Attempt, Invocation, Step
+from pytest_hwparity.checks.attempt import Attempt, Invocation, KernelRun
 from pytest_hwparity.checks.buffers import Buffers, identical
 from pytest_hwparity.checks.cases import Case, Cases, Check
 from pytest_hwparity.checks.judging import Judge, same_bits
@@ -48,7 +48,7 @@ class _Run:
 
     def first_call(self, stage: str) -> None:
         case = self.cases.draw(0)
-        self.attempt.steps.append(step := Step("first", [case]))
+        self.attempt.steps.append(step := KernelRun("first", [case]))
         self.first_inputs = self.buffers.upload(case.tensors)
         self.first_outputs, self.result = self._call(stage, case, self.first_inputs)
         self.buffers.remember(self.first_outputs, self.result)
@@ -58,7 +58,7 @@ class _Run:
     def second_call(self, stage: str) -> None:
         """The same values in new buffers, once the old ones hold poison."""
         case = self.first
-        self.attempt.steps.append(Step("again", [case]))
+        self.attempt.steps.append(KernelRun("again", [case]))
         inputs = self.buffers.upload(case.tensors)
         self.buffers.poison_outputs(self.first_outputs, self.result, self.result)
         self.buffers.poison_inputs(self.first_inputs, case.tensors)
@@ -76,7 +76,7 @@ class _Run:
         else:
             self._accept(stage, again, case, hint)
         if self.check.refill and (other := self.cases.for_refill(case)):
-            self.attempt.steps.append(Step("refill", [other]))
+            self.attempt.steps.append(KernelRun("refill", [other]))
             _, result = self._call(stage, other, self.buffers.write(inputs, other.tensors))
             hint = "other values in the last call's buffers: look for something cached by address or by shape"
             self._accept(stage, result, other, hint)
@@ -94,7 +94,7 @@ class _Run:
             return [self.first.call(self.kernel, inputs) for inputs in calls]
 
         # With the first replay, which is what shows a faulty recording.
-        self.attempt.steps += [Step("capture", recorded), Step("replay", self.replays[0])]
+        self.attempt.steps += [KernelRun("capture", recorded), KernelRun("replay", self.replays[0])]
         with self._calling():
             self.trace = self.device.capture(record, list(named_leaves(self.traced_inputs).values()))
         if self.trace.empty:
@@ -105,7 +105,7 @@ class _Run:
         assert self.trace
         trace, cases = self.trace, self.replays.pop(0)
         if self.attempt.steps[-1].cases is not cases:
-            self.attempt.steps.append(Step("replay", cases))
+            self.attempt.steps.append(KernelRun("replay", cases))
         # Outputs first: an output may be an input.
         for outputs, case in zip(trace.outputs, cases, strict=True):
             left_over = self.buffers.download(outputs)

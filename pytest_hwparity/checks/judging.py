@@ -16,6 +16,7 @@ from pytest_hwparity.numerics.errors import ParityError
 from pytest_hwparity.numerics.listeners import listening
 from pytest_hwparity.results import Judgement, Observer
 from pytest_hwparity.tensors.trees import named_leaves
+from pytest_hwparity.words import counted
 
 __tracebackhide__ = True
 
@@ -93,4 +94,4 @@ def _require_same_outputs(actual: Any, expected: Any, against: str) -> None:
 def _describe(leaves: dict[str, Any]) -> str:
     if list(leaves) == [""]:
         return "one bare tensor"
-    return f"{len(leaves)} output{'s' * (len(leaves) != 1)} ({', '.join(leaves)})"
+    return f"{counted(len(leaves), 'output')} ({', '.join(leaves)})"

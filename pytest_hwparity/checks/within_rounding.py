@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from pytest_hwparity.checks.limits import float_format
-from pytest_hwparity.checks.limits.judge import Judge
-from pytest_hwparity.checks.limits.reference import Reference, widened
+from pytest_hwparity.checks.limits.judge import RoundingLimit
+from pytest_hwparity.checks.limits.reference import RecordedReference, widened
 from pytest_hwparity.checks.limits.spread import Spread, Terms
 from pytest_hwparity.checks.limits.trials import Arithmetic, Probe, Trial
 from pytest_hwparity.numerics.comparison import Comparison, TensorVerdict, subject
@@ -78,7 +78,7 @@ class WithinRounding(Criterion):
     def expect(self, reference: Callable[[Any], Any], values: Any) -> tuple[Any, Criterion]:
         """What `reference(values)` gives, and the judge of a kernel's result beside it."""
         with np.errstate(all="ignore"):
-            ran = Reference(reference, values, in_float64=True)
+            ran = RecordedReference(reference, values, in_float64=True)
             for output in ran.outputs.values():
                 if (fmt := format_of(output.dtype)).inexact and fmt.precision < 53:
                     raise TypeError(
@@ -88,8 +88,8 @@ class WithinRounding(Criterion):
             return ran.result, _Float64Judge(self, ran)
 
 
-class _Float64Judge(Judge):
-    def __init__(self, options: WithinRounding, reference: Reference) -> None:
+class _Float64Judge(RoundingLimit):
+    def __init__(self, options: WithinRounding, reference: RecordedReference) -> None:
         formats = [format_of(array.dtype) for array in reference.floats]
         coarsest = min(formats, key=lambda fmt: fmt.precision, default=None)
         self._atol, self._coarsest_result = options.atol, options.result or coarsest

@@ -13,9 +13,10 @@ from pytest_hwparity.cli.arguments import add_timeout
 from pytest_hwparity.cli.output import say
 from pytest_hwparity.device import Device, DeviceInfo, DeviceUnavailable, error_chain
 from pytest_hwparity.families import Families
-from pytest_hwparity.families.probes import ProbedFamilies, health_check, one_line
+from pytest_hwparity.families.probes import ProbedFamilies, health_check
 from pytest_hwparity.guard.environment import devrun_devices
 from pytest_hwparity.guard.lease import MOST_CRASHES, Lease, Lost, Send, Worker
+from pytest_hwparity.words import one_line
 
 #: It is pickled. It gets the open device, and a function to call whenever its deadline should start again.
 Task = Callable[[Device, Callable[[], None]], Any]
@@ -24,7 +25,7 @@ MOST_HANGS = 2
 _CLOSE_SECONDS, _PROGRESS_SECONDS = 30.0, 10.0
 
 
-class Outcome(NamedTuple):
+class TaskResult(NamedTuple):
     value: Any = None
     #: Starts with HANG, CRASH or ERROR.
     fault: str = ""
@@ -45,11 +46,11 @@ def chosen_device(arguments: argparse.Namespace) -> DeviceInfo:
     return families.find(*families.parse(spec))
 
 
-def run_tasks(info: DeviceInfo, tasks: Sequence[Task], arguments: argparse.Namespace) -> list[Outcome]:
+def run_tasks(info: DeviceInfo, tasks: Sequence[Task], arguments: argparse.Namespace) -> list[TaskResult]:
     """An outcome for each task in order; fewer, if the device had to be given up."""
     from pytest_hwparity.report.progress import progress
 
-    outcomes: list[Outcome] = []
+    outcomes: list[TaskResult] = []
     lease = Lease([info], say=say, reset=arguments.reset, health_check=health_check)
     with lease, progress(dict.fromkeys(map(str, tasks), 1)) as begin:
         said = time.monotonic()
@@ -69,7 +70,7 @@ def run_tasks(info: DeviceInfo, tasks: Sequence[Task], arguments: argparse.Names
 
 def _outcomes(
     info: DeviceInfo, tasks: Sequence[Task], seconds: float, lease: Lease
-) -> Iterator[Outcome | None]:
+) -> Iterator[TaskResult | None]:
     """None is a sign of life. A lost child is replaced, and the work goes on after the task that lost it."""
     environment = Families().load(info.family).environment(info)
     done, faults = 0, []
@@ -94,7 +95,7 @@ def _outcomes(
             raise DeviceUnavailable(f"{info.id} did not open: {problem}")
         if opened and fault:
             done += 1
-            yield Outcome(fault=problem)
+            yield TaskResult(fault=problem)
         if recovery.trouble:
             return
         if not opened or faults.count("HANG") >= MOST_HANGS or faults.count("CRASH") >= MOST_CRASHES:
@@ -114,10 +115,10 @@ def _run_on(info: DeviceInfo, tasks: Sequence[Task], send: Send) -> None:
         send("")
         for task in tasks:
             try:
-                send(Outcome(task(device, lambda: send(None))))
+                send(TaskResult(task(device, lambda: send(None))))
             except Exception as error:
                 if fault := next(filter(None, map(device.fault_in, error_chain(error))), None):
                     # Sent, not raised: closing a lost device could hang, or raise something else.
                     return send(Lost(fault, one_line(error)))
-                send(Outcome(fault=f"ERROR: {one_line(error)}"))
+                send(TaskResult(fault=f"ERROR: {one_line(error)}"))
     return None

@@ -16,8 +16,9 @@ from pytest_hwparity.cli.output import say
 from pytest_hwparity.device import DeviceUnavailable, UnknownDevice
 from pytest_hwparity.families import Families
 from pytest_hwparity.families.models import join_settings, split_settings
-from pytest_hwparity.families.probes import DiscoveryLost, ProbedFamilies, health_check, one_line
+from pytest_hwparity.families.probes import DiscoveryLost, ProbedFamilies, health_check
 from pytest_hwparity.guard.lease import MOST_CRASHES, Lease, Lost, Send, Worker
+from pytest_hwparity.words import one_line
 
 T = TypeVar("T")
 
@@ -45,10 +46,10 @@ def add_run_options(parser: argparse.ArgumentParser, devices: str) -> None:
 
 
 def shapes_of(options: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    from pytest_hwparity.files.stored import Layout
+    from pytest_hwparity.files.stored import RawLayout
 
     named = (option.rpartition("=") for option in options)
-    return {name.strip(): Layout.parse(None, sizes).shape or () for name, _, sizes in named}
+    return {name.strip(): RawLayout.parse(None, sizes).shape or () for name, _, sizes in named}
 
 
 def on_devices(work: Callable[[Steps], T], family: str, devices: Sequence[str], seconds: float) -> T:

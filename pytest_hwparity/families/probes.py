@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from pytest_hwparity.device import DeviceInfo, DeviceUnavailable, UnknownDevice
 from pytest_hwparity.families import Families
 from pytest_hwparity.guard.lease import Lease, Lost, Send, Worker
+from pytest_hwparity.words import one_line
 
 T = TypeVar("T")
 
@@ -126,7 +127,3 @@ def _round_trip(info: DeviceInfo, send: Send) -> None:
     except Exception as error:
         finding = one_line(error)
     send((finding and step, finding))
-
-
-def one_line(error: Exception) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())[:400]

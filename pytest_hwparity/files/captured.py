@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from pytest_hwparity.files.readers import read_raw
-from pytest_hwparity.files.stored import BadFile, Layout, Shape, checked_shape
+from pytest_hwparity.files.stored import BadFile, RawLayout, Shape, checked_shape
 from pytest_hwparity.files.versions import require_known_version
 from pytest_hwparity.tensors.formats import Array, format_of
 
@@ -56,7 +56,7 @@ class CapturedFiles:
         if -1 not in sides:
             _refuse_text(path, math.prod(sides) * fmt.dtype.itemsize)
         try:
-            array = np.array(read_raw(path, Layout(fmt, sides))[""].load())
+            array = np.array(read_raw(path, RawLayout(fmt, sides))[""].load())
         except BadFile as error:
             if shape is None:
                 raise BadFile(f"{error}. The shape is from {self._manifest_path}") from None

@@ -22,7 +22,7 @@ from packaging.version import Version
 
 from pytest_hwparity.files.npy import element_type
 from pytest_hwparity.files.ordering import natural_order
-from pytest_hwparity.files.stored import BadFile, Layout, Stored
+from pytest_hwparity.files.stored import BadFile, RawLayout, Stored
 from pytest_hwparity.tensors.convert import is_instance, to_numpy
 from pytest_hwparity.tensors.formats import FORMATS, Array, format_of
 from pytest_hwparity.tensors.trees import branches, child_name
@@ -110,7 +110,7 @@ def _is_torch_setting(value: Any) -> bool:
 # torch
 
 
-def read_torch(path: Path, layout: Layout) -> dict[str, Stored]:
+def read_torch(path: Path, layout: RawLayout) -> dict[str, Stored]:
     with _reading(path, "a torch file"):
         mapped = zipfile.is_zipfile(path)
         if mapped:
@@ -153,7 +153,7 @@ def is_polygraphy(path: Path) -> bool:
         return re.search(rb'"polygraphy_class"|"__polygraphy_encoded_', file.read()) is not None
 
 
-def read_polygraphy(path: Path, layout: Layout) -> dict[str, Stored]:
+def read_polygraphy(path: Path, layout: RawLayout) -> dict[str, Stored]:
     """What --save-outputs and --save-inputs write. Polygraphy's own decoder would call any torch's loader."""
 
     def decoded(entry: dict[str, Any]) -> Any:
@@ -193,7 +193,7 @@ def _numbered(word: str, items: list[Any]) -> Any:
 # ONNX
 
 
-def read_onnx_tensor(path: Path, layout: Layout) -> dict[str, Stored]:
+def read_onnx_tensor(path: Path, layout: RawLayout) -> dict[str, Stored]:
     """One `TensorProto`, as in ONNX's test data. Like an .npy file, it goes by the file's name."""
     onnx = _library("onnx", "onnx", path)
 
@@ -215,7 +215,7 @@ def read_onnx_tensor(path: Path, layout: Layout) -> dict[str, Stored]:
 # GGUF
 
 
-def read_gguf(path: Path, layout: Layout) -> dict[str, Stored]:
+def read_gguf(path: Path, layout: RawLayout) -> dict[str, Stored]:
     gguf = _library("gguf", "gguf", path)
 
     def get_whole(reader: Any, offset: int, dtype: Any, count: int = 1, *rest: Any, **named: Any) -> Any:
@@ -244,7 +244,7 @@ def read_gguf(path: Path, layout: Layout) -> dict[str, Stored]:
 # HDF5 and MATLAB
 
 
-def read_hdf5(path: Path, layout: Layout, *, from_matlab: bool = False) -> dict[str, Stored]:
+def read_hdf5(path: Path, layout: RawLayout, *, from_matlab: bool = False) -> dict[str, Stored]:
     """Each dataset by its path, and each field of a compound one. Attributes are not read."""
     h5py = _library("h5py", "mat" if from_matlab else "hdf5", path)
 
@@ -294,7 +294,7 @@ def read_hdf5(path: Path, layout: Layout, *, from_matlab: bool = False) -> dict[
         return _collect(path, walk(file, "", (file,)))
 
 
-def read_matlab(path: Path, layout: Layout) -> dict[str, Stored]:
+def read_matlab(path: Path, layout: RawLayout) -> dict[str, Stored]:
     matlab = _library("scipy.io.matlab", "mat", path)
     with _reading(path, "a MATLAB file"), warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -25,7 +25,7 @@ from pytest_hwparity.files.readers import (
     share_of_numbers,
 )
 from pytest_hwparity.files.shards import read_shards, weight_map, whole_name
-from pytest_hwparity.files.stored import BadFile, Layout, Shape, Stored
+from pytest_hwparity.files.stored import BadFile, RawLayout, Shape, Stored
 from pytest_hwparity.files.text import Text
 from pytest_hwparity.tensors.formats import Array, Format
 
@@ -37,7 +37,7 @@ _DOCUMENT_NAMES = {"readme", "license", "manifest.json"}
 
 
 @dataclass
-class Source:
+class TensorFiles:
     """A file or a folder. Its files go by their paths from the folder, and a lone file's path is ""."""
 
     path: Path
@@ -51,11 +51,11 @@ class Source:
     sharded: bool = False
 
 
-def read_source(path: Path, layout: Layout, exclude: Sequence[str] = ()) -> Source:
+def read_source(path: Path, layout: RawLayout, exclude: Sequence[str] = ()) -> TensorFiles:
     """A file, or a folder with its subfolders. `exclude` has patterns for paths below the folder."""
     if not path.is_dir():
-        return Source(path, {"": read_file(path, layout)}, sharded=weight_map(path) is not None)
-    source, readable = Source(path), readers().keys() | PICKLES
+        return TensorFiles(path, {"": read_file(path, layout)}, sharded=weight_map(path) is not None)
+    source, readable = TensorFiles(path), readers().keys() | PICKLES
     names = [file.relative_to(path).as_posix() for file in _walk(path, ())]
     source.excluded = [name for name in names if _is_excluded(name, exclude)]
     done = {*source.excluded}
@@ -75,12 +75,12 @@ def read_source(path: Path, layout: Layout, exclude: Sequence[str] = ()) -> Sour
     return source
 
 
-def _add(source: Source, name: str, tensors: dict[str, Stored]) -> None:
+def _add(source: TensorFiles, name: str, tensors: dict[str, Stored]) -> None:
     if source.files.setdefault(name, tensors) is not tensors:
         raise BadFile(f"{source.path} has {name} both whole and in shards; leave one out with --exclude")
 
 
-def _add_checkpoint(source: Source, name: PurePosixPath, layout: Layout) -> set[str]:
+def _add_checkpoint(source: TensorFiles, name: PurePosixPath, layout: RawLayout) -> set[str]:
     """If `name` is an index, add its shards as one file. Gives the files that this has dealt with."""
     index = source.path / name
     if not index.is_file() or (shards := weight_map(index)) is None:
@@ -94,7 +94,7 @@ def _add_checkpoint(source: Source, name: PurePosixPath, layout: Layout) -> set[
     return {str(name), *(str(name.parent / shard) for shard in shards.values())}
 
 
-def _add_foreign(source: Source, name: str, layout: Layout) -> None:
+def _add_foreign(source: TensorFiles, name: str, layout: RawLayout) -> None:
     """One that cannot be read may still have the same bytes as its twin, so it stops nothing yet."""
     file = source.path / name
     suffix = file.suffix.lower()
@@ -147,14 +147,14 @@ def _may_hold_tensors(file: Path) -> bool:
     return share_of_numbers(text) >= (1 / 2 if suffix == ".txt" else 2 / 3)
 
 
-def unchecked_files(actual: Source, expected: Source) -> list[Path]:
+def unchecked_files(actual: TensorFiles, expected: TensorFiles) -> list[Path]:
     """The files that may hold tensors and were not read, unless the other side has the same bytes."""
     twins = actual.unread if actual.path.is_dir() and expected.path.is_dir() else []
     same = filecmp.cmpfiles(actual.path, expected.path, twins, shallow=False)[0]
     return [side.path / name for side in (actual, expected) for name in sorted({*side.unread} - {*same})]
 
 
-def match_up(actual: Source, expected: Source) -> dict[str, Match]:
+def match_up(actual: TensorFiles, expected: TensorFiles) -> dict[str, Match]:
     """Both sides' tensors by name: the path without its suffix, then the name inside the file."""
     got, want = _by_stem(actual, expected), _by_stem(expected, actual)
     # A checkpoint is the same one however it is split, and whatever its files are called.
@@ -172,7 +172,7 @@ def match_up(actual: Source, expected: Source) -> dict[str, Match]:
     }
 
 
-def _by_stem(side: Source, other: Source) -> dict[str, dict[str, Stored]]:
+def _by_stem(side: TensorFiles, other: TensorFiles) -> dict[str, dict[str, Stored]]:
     """Where out.bin lies beside out.npy, only the suffix tells them apart."""
     twins = side.files.keys() & other.files.keys()
     stems = [Counter(map(_stem, source.files)) for source in (side, other)]
@@ -193,7 +193,7 @@ def _stem(path: str) -> str:
     return path.removesuffix(suffix) if suffix.lower() in readers() else path
 
 
-def _by_name(source: Source, files: dict[str, dict[str, Stored]]) -> dict[str, Stored]:
+def _by_name(source: TensorFiles, files: dict[str, dict[str, Stored]]) -> dict[str, Stored]:
     named: dict[str, Stored] = {}
     if len(files) < len(source.files):
         raise BadFile(f"{source.path} has files whose names differ only by a repeated suffix; rename one")
@@ -253,7 +253,7 @@ def squeezed(match: Match) -> Match:
     return (_reshaped(actual, shape), _reshaped(expected, shape)) if shape == theirs else match
 
 
-def reconcile(sources: Sequence[Source], layout: Layout) -> list[str]:
+def reconcile(sources: Sequence[TensorFiles], layout: RawLayout) -> list[str]:
     """Refuse a layout that fits no tensor, or read bit patterns as its format. Gives the notes on that."""
     fmt, notes = layout.format, []
     undescribed = [tensor for tensor in _tensors(sources) if tensor.is_raw]
@@ -267,7 +267,7 @@ def reconcile(sources: Sequence[Source], layout: Layout) -> list[str]:
     return notes
 
 
-def _tensors(sources: Iterable[Source]) -> list[Stored]:
+def _tensors(sources: Iterable[TensorFiles]) -> list[Stored]:
     return [tensor for source in sources for file in source.files.values() for tensor in file.values()]
 
 
@@ -276,13 +276,13 @@ def _could_be_bits(tensor: Stored, fmt: Format) -> bool:
     return fmt.kind == "float" and as_wide and not isinstance(tensor, Text)
 
 
-def _only_bit_patterns(source: Source, fmt: Format) -> bool:
+def _only_bit_patterns(source: TensorFiles, fmt: Format) -> bool:
     """Beside tensors of other formats, an unsigned one may well hold indices."""
     held = {held.name for tensor in _tensors([source]) for held in tensor.formats}
     return fmt.kind == "float" and held == {f"uint{fmt.bits}"}
 
 
-def _read_as(source: Source, fmt: Format) -> str:
+def _read_as(source: TensorFiles, fmt: Format) -> str:
     def viewed(tensor: Stored) -> Stored:
         def load() -> Array:
             return tensor.load().astype(f"=u{fmt.dtype.itemsize}", copy=False).view(fmt.dtype)
@@ -294,7 +294,7 @@ def _read_as(source: Source, fmt: Format) -> str:
     return f"{source.path} holds uint{fmt.bits}, which was read as the bits of {fmt}"
 
 
-def _refuse_contradiction(tensors: Sequence[Stored], layout: Layout) -> None:
+def _refuse_contradiction(tensors: Sequence[Stored], layout: RawLayout) -> None:
     if not tensors:
         return
     fmt, shape = layout.format, layout.shape

@@ -19,7 +19,7 @@ import numpy as np
 
 from pytest_hwparity.files.stored import (
     BadFile,
-    Layout,
+    RawLayout,
     Shape,
     Stored,
     checked_shape,
@@ -46,7 +46,7 @@ class _Header(NamedTuple):
     order: Literal["C", "F"]
 
 
-def read_npy(path: Path, layout: Layout) -> dict[str, Stored]:
+def read_npy(path: Path, layout: RawLayout) -> dict[str, Stored]:
     """The file's one tensor, named ""."""
     with path.open("rb") as file:
         header = _read_header(str(path), file, path.stat().st_size, layout)
@@ -57,7 +57,7 @@ def _stored(where: str, header: _Header, load: Callable[[], Array]) -> Stored:
     return Stored(where, header.shape, load, formats=(FORMATS[header.dtype.name],))
 
 
-def read_npz(path: Path, layout: Layout) -> dict[str, Stored]:
+def read_npz(path: Path, layout: RawLayout) -> dict[str, Stored]:
     with path.open("rb") as file:
         _refuse_pickle(str(path), file.read(2))
     try:
@@ -128,7 +128,7 @@ def _refuse_pickle(where: str, start: bytes) -> None:
         raise BadFile(f"{where} is {PICKLE_REFUSED}")
 
 
-def _read_header(where: str, file: IO[bytes], size: int, layout: Layout) -> _Header:
+def _read_header(where: str, file: IO[bytes], size: int, layout: RawLayout) -> _Header:
     start = file.read(_LONGEST_HEADER)
     _refuse_pickle(where, start)
     if not start.startswith(NPY_MAGIC):
@@ -148,7 +148,7 @@ def _read_header(where: str, file: IO[bytes], size: int, layout: Layout) -> _Hea
     return _Header(dtype, shape, text.tell(), "F" if fortran else "C")
 
 
-def element_type(where: str, dtype: np.dtype[Any], layout: Layout) -> np.dtype[Any]:
+def element_type(where: str, dtype: np.dtype[Any], layout: RawLayout) -> np.dtype[Any]:
     if dtype.hasobject:
         raise BadFile(f"{where} holds Python objects in {PICKLE_REFUSED}")
     if dtype.name in FORMATS:

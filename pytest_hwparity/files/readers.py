@@ -23,12 +23,12 @@ from pytest_hwparity.files import foreign
 from pytest_hwparity.files.npy import NPY_MAGIC, PICKLE_REFUSED, read_npy, read_npz, starts_as_pickle
 from pytest_hwparity.files.safetensors import read_safetensors
 from pytest_hwparity.files.shards import read_shards, weight_map
-from pytest_hwparity.files.stored import BadFile, Layout, Shape, Stored, checked_shape, map_array
+from pytest_hwparity.files.stored import BadFile, RawLayout, Shape, Stored, checked_shape, map_array
 from pytest_hwparity.files.text import read_text, settle_text
 from pytest_hwparity.tensors.formats import Array, Format
 
 #: Checks a file's header and names each tensor. A format without names gives the name "".
-Reader = Callable[[Path, Layout], dict[str, Stored]]
+Reader = Callable[[Path, RawLayout], dict[str, Stored]]
 
 #: Files with these suffixes often hold something else, such as labels, and some need a library.
 FOREIGN: dict[str, Reader] = {
@@ -100,7 +100,7 @@ def readers() -> dict[str, Reader]:
     return _table("READERS", ours | FOREIGN | dict.fromkeys((".bin", ".raw", ".dat"), read_raw))
 
 
-def read_file(path: Path, layout: Layout) -> dict[str, Stored]:
+def read_file(path: Path, layout: RawLayout) -> dict[str, Stored]:
     """A file's tensors, in the order of saving. Where the format allows, data waits for `Stored.load`."""
     if not path.exists():
         raise BadFile(f"{path} does not exist")
@@ -139,7 +139,7 @@ def settle(
     return (*settle_text(actual, expected, told), notes)
 
 
-def read_raw(path: Path, layout: Layout) -> dict[str, Stored]:
+def read_raw(path: Path, layout: RawLayout) -> dict[str, Stored]:
     """The file's one tensor, named "". Without a shape it is flat."""
     fmt, held, start = layout.format, path.stat().st_size, first_bytes(path)
     told = (-1,) if layout.shape is None else layout.shape

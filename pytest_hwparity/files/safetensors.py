@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from pytest_hwparity.files.ordering import natural_order
-from pytest_hwparity.files.stored import BadFile, Layout, Stored, checked_shape, map_array, require_bytes
+from pytest_hwparity.files.stored import BadFile, RawLayout, Stored, checked_shape, map_array, require_bytes
 from pytest_hwparity.files.versions import FORMAT_VERSION, require_known_version
 from pytest_hwparity.tensors.blocks import native
 from pytest_hwparity.tensors.formats import FORMATS, Array
@@ -69,7 +69,7 @@ def read_facts(path: Path) -> dict[str, Any]:
     return _read_header(path)[1]
 
 
-def read_safetensors(path: Path, layout: Layout | None = None) -> dict[str, Stored]:
+def read_safetensors(path: Path, layout: RawLayout | None = None) -> dict[str, Stored]:
     entries, facts, start = _read_header(path)
     tensors, spans = {}, {}
     for name, entry in entries.items():

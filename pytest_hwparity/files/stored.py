@@ -44,7 +44,7 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RawLayout:
     """What the user says of files that do not describe themselves. One side of `shape` may be -1."""
 
     format: Format | None = None
@@ -53,7 +53,7 @@ class Layout:
     decimal: str = ""
 
     @classmethod
-    def parse(cls, dtype: str | None, shape: str | None, decimal: str | None = None) -> Layout:
+    def parse(cls, dtype: str | None, shape: str | None, decimal: str | None = None) -> RawLayout:
         try:
             fmt = None if dtype is None else format_of(dtype)
         except TypeError as error:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_hwparity.files.stored import BadFile, Layout, Stored
+from pytest_hwparity.files.stored import BadFile, RawLayout, Stored
 from pytest_hwparity.numerics.rounding import round_to
 from pytest_hwparity.tensors.formats import FORMATS, Array, Format, format_of
 
@@ -38,7 +38,7 @@ class Text(Stored):
     headings: tuple[str, ...] = ()
 
 
-def read_text(path: Path, layout: Layout) -> dict[str, Stored]:
+def read_text(path: Path, layout: RawLayout) -> dict[str, Stored]:
     """The file's one tensor, named "". A single row or column is flat, and may take another shape."""
     table = _Table(path, layout.decimal)
     array = table.values()

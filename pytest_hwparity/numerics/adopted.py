@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Assertion(ABC):
         """The pairs of one call, by name. `options` has each parameter of the call, defaults included."""
 
     @abstractmethod
-    def format_of(self, actual: Any) -> Hashable:
+    def format_of(self, actual: Any) -> object:
         """Found without reading the values. One line is audited apart for each format that it is given."""
 
 
@@ -61,7 +61,7 @@ class _NumpyAssertion(Assertion):
         equal_nan = bool(options.get("equal_nan", True))
         return {"": Pair(plain_array(actual), plain_array(expected), rtol, atol, equal_nan)}
 
-    def format_of(self, actual: Any) -> Hashable:
+    def format_of(self, actual: Any) -> object:
         import numpy as np
 
         return actual.dtype.type if type(actual) is np.ndarray else type(actual)

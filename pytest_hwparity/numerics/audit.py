@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from pytest_hwparity.numerics.adopted import Pair
 
@@ -52,7 +52,7 @@ def combined(strengths: Iterable[Strength | None]) -> Strength | None:
         return next(iter(telling), None)
     merged: Any = {name: max(one[name] for one in telling) for name in telling[0]}
     merged["weaknesses"] = [name for name in WEAKNESSES if all(name in one["weaknesses"] for one in telling)]
-    return Strength(**merged)  # type: ignore[typeddict-item]
+    return cast(Strength, merged)
 
 
 def strength_of(pair: Pair) -> Strength | None:

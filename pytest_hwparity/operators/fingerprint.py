@@ -43,7 +43,7 @@ _ROUNDS_AWAY: dict[str, Callable[[int, int, float], bool]] = {
 
 
 @dataclass(frozen=True)
-class Probe:
+class Experiment:
     name: str
     dtype: str
 
@@ -53,7 +53,7 @@ class Probe:
     def __call__(self, device: Device, alive: Callable[[], None] = lambda: None) -> dict[str, str]:
         try:
             with np.errstate(all="ignore"):
-                return self.row(PROBES[self.name](Arithmetic(device, FORMATS[self.dtype])))
+                return self.row(PROBES[self.name](ExactOperators(device, FORMATS[self.dtype])))
         except DeviceUnavailable as reason:
             return self.row("unsupported", reason=str(reason))
         except ControlFailed as failure:
@@ -67,7 +67,7 @@ class ControlFailed(Exception):
     """The operator is plainly wrong, so its results say nothing of how it rounds or flushes."""
 
 
-class Arithmetic:
+class ExactOperators:
     """A device's operators in one format, on exactly representable values."""
 
     def __init__(self, device: Device, fmt: Format) -> None:
@@ -121,7 +121,7 @@ def _overflow(got: Sequence[float], largest: float) -> str:
     return _answer(got, {"infinity": [inf, -inf], "saturates": [largest, -largest], "NaN": [nan, nan]})
 
 
-def _cast_overflow(on: Arithmetic) -> str:
+def _cast_overflow(on: ExactOperators) -> str:
     # Past the tie above the largest value, yet finite in float32 where the format is bfloat16.
     size = on.max + 0.75 * on.ulp * 2.0**on.top_exponent
     return _overflow(on.cast([size, -size]), on.max)
@@ -139,14 +139,14 @@ def _rounding(ulp: float, add: Callable[..., list[float]]) -> str:
     return _NARROWER if all(abs(value) == 1 for value in got) else _answer(got, answers)
 
 
-def _multiply_add(on: Arithmetic) -> str:
+def _multiply_add(on: ExactOperators) -> str:
     # (1 + e)^2 - (1 + 2e) is e^2, the very part that rounding the product loses. Scaled by 1/e.
     e = on.ulp
     square, check = on.run("multiply_add", [(1 + e) / e, 1 + e], [1 + e, 1], [-(1 + 2 * e) / e, -1])
     return _answer([square], {"fused": [e], "not fused": [0]}) if check == e else _NARROWER
 
 
-def _nan_payload(on: Arithmetic) -> str:
+def _nan_payload(on: ExactOperators) -> str:
     if on.format.precision < 5:
         raise DeviceUnavailable("the format has no room for a payload")
     bits = f"uint{on.format.bits}"
@@ -164,14 +164,14 @@ def _leading(right: Sequence[bool]) -> int:
     return [*right, False].index(False)
 
 
-def _input_bits(on: Arithmetic) -> int:
+def _input_bits(on: ExactOperators) -> int:
     values = [1 + 2.0**-bit for bit in range(1, on.format.precision)]
     rows, ones = [[value, 0] for value in values], [[1, 0]] * len(values)
     got = on.dots(rows + ones, ones + rows)
     return 1 + _leading([got[n] == value == got[n + len(values)] for n, value in enumerate(values)])
 
 
-def _products(on: Arithmetic) -> str:
+def _products(on: ExactOperators) -> str:
     """(1 + 2^-i)(1 + 2^-j), less its leading terms, leaves 2^-(i+j) if the product has i + j + 1 bits."""
     last = _input_bits(on) - 1
     splits = [(total // 2, total - total // 2) for total in range(2, 2 * last + 1)]
@@ -186,7 +186,7 @@ def _products(on: Arithmetic) -> str:
     return "exact" if kept == len(splits) else f"{kept + 2} bits"
 
 
-def _accumulator(on: Arithmetic) -> str:
+def _accumulator(on: ExactOperators) -> str:
     """big + small - big. Whatever the order of summing, some arrangement adds small to big first."""
     low = max(on.format.min_exponent, -40)
     gaps = range(1, min(_WIDEST_ACCUMULATOR, 2 * on.top_exponent - low + 1))
@@ -204,7 +204,7 @@ def _accumulator(on: Arithmetic) -> str:
 
 _NAN_FIRST_THEN_SECOND = [nan, 1], [1, nan]
 
-PROBES: dict[str, Callable[[Arithmetic], str]] = {
+PROBES: dict[str, Callable[[ExactOperators], str]] = {
     "subnormal_inputs": lambda on: _kept_or_flushed(on.run("multiply", [on.normal / 2], [4]), on.normal * 2),
     "subnormal_outputs": lambda on: _kept_or_flushed(on.run("multiply", [on.normal], [0.5]), on.normal / 2),
     "rounding": lambda on: _rounding(on.ulp, lambda a, b: on.run("add", a, b)),

@@ -39,7 +39,7 @@ _REFERENCE_ERROR = 2.0**-7
 _MISLEADING_CAUSES = ("unwritten", "tail", "block", "outlier", "rounding-noise")
 
 
-class Errors(NamedTuple):
+class UlpErrors(NamedTuple):
     #: In ULPs; for integers, in units.
     ulp: Array
     #: Masks of the results that each aspect covers, and of the wrong ones of each kind.
@@ -49,7 +49,7 @@ class Errors(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class OperatorVerdict(TensorVerdict):
-    errors: Errors
+    errors: UlpErrors
 
 
 def working_type(*formats: Format) -> Any:
@@ -103,10 +103,10 @@ class ErrorBound(Rule):
         # The bound on a sum grows with its terms, not with its result.
         return self._operands[0].ndim == 1 and largest > 4 * self.target.smallest_normal
 
-    def _of_integers(self, got: Array) -> Errors:
+    def _of_integers(self, got: Array) -> UlpErrors:
         wrong, error = got != self.expected, np.zeros(len(got))
         error[wrong] = abs(got[wrong].astype(object) - self.expected[wrong].astype(object))
-        return Errors(error, {"accuracy": np.ones_like(wrong)}, {"inexact": wrong})
+        return UlpErrors(error, {"accuracy": np.ones_like(wrong)}, {"inexact": wrong})
 
     def _measure(self, got: Array) -> tuple[Array, Array, Array]:
         """Each error in ULPs, whether it is allowed, and whether it is a zero where a subnormal would be."""
@@ -125,7 +125,7 @@ class ErrorBound(Rule):
         )
         return error.astype(np.float64), allowed, may_be_subnormal & (got == 0)
 
-    def _of_floats(self, got: Array) -> Errors:
+    def _of_floats(self, got: Array) -> UlpErrors:
         operands, exact, expected = self._operands, self._exact, self.expected
         got, elementwise = got.astype(exact.dtype), operands[0].ndim == 1
         error, allowed, flushed = self._measure(got)
@@ -168,7 +168,7 @@ class ErrorBound(Rule):
                 covered[aspect] | named,
                 wrong[kind] | (named & bad),
             )
-        return Errors(error, covered, wrong)
+        return UlpErrors(error, covered, wrong)
 
     def _flushing_explains(self, operands: Sequence[Array], got: Array) -> Any:
         """As OpenCL has it: any subnormal operand may become a zero of either sign, and so may the result."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import os
 import sys
-from collections.abc import Callable, Generator, Hashable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from itertools import chain
@@ -30,6 +30,7 @@ from pytest_hwparity.plugin.processes import is_main_process
 from pytest_hwparity.plugin.recording import EVIDENCE_LIMIT, Recorder, parity_error, recorder_of, with_section
 from pytest_hwparity.plugin.summary import results_of
 from pytest_hwparity.report.audit import AuditedCheck, audit_lines
+from pytest_hwparity.words import one_line
 
 if TYPE_CHECKING:
     from pytest_hwparity.numerics.comparison import Comparison
@@ -58,7 +59,7 @@ class _Site(NamedTuple):
 
     assertion: Assertion
     callers: tuple[tuple[str, int], ...]  # files and lines, from the inside out
-    format: Hashable
+    format: object
 
 
 class _Failed(NamedTuple):
@@ -89,7 +90,7 @@ class Adopter:
         config.add_cleanup(interceptor.stop)
 
     def _note_problem(self, error: Exception) -> None:
-        self._problem = self._problem or f"{type(error).__name__}: {error}"[:200]
+        self._problem = self._problem or one_line(error)
 
     def _handler(self, assertion: Assertion, original: FunctionType) -> Callable[..., Any]:
         parameters = inspect.signature(original).parameters
@@ -259,7 +260,8 @@ def _judged(pairs: Mapping[str, Pair], passed: bool) -> Comparison:
         for name, (got, want, *_) in pairs.items()
     }
     trees = [{name: both[side] for name, both in sides.items()} for side in (0, 1)]
-    comparison = Comparison(*(tree.get("", tree) if len(tree) == 1 else tree for tree in trees))
+    actual, expected = (tree.get("", tree) if len(tree) == 1 else tree for tree in trees)
+    comparison = Comparison(actual, expected)
     for name, output in comparison.outputs.items():
         rule = CloseAndAlike(pairs[name].rtol, pairs[name].atol, pairs[name].equal_nan)
         output.verdict = TensorVerdict(True, rule.limit(output)) if passed else rule.judge(output)

@@ -12,6 +12,7 @@ from pytest_hwparity.plugin.options import add_option, option
 from pytest_hwparity.plugin.private import TerminalReporter
 from pytest_hwparity.plugin.processes import is_main_process
 from pytest_hwparity.plugin.summary import results_of
+from pytest_hwparity.words import counted
 
 if TYPE_CHECKING:
     from pytest_hwparity.plugin.golden_check import Golden
@@ -83,8 +84,6 @@ class Updating:
         if is_main_process(self._config):
             uses = (use for test in results_of(self._config) for use in test.record["goldens"].items())
             written = dict.fromkeys(path for path, what in uses if what == "written")
-            terminalreporter.section(
-                f"{len(written)} golden{'s' * (len(written) != 1)} written, not compared"
-            )
+            terminalreporter.section(f"{counted(len(written), 'golden')} written, not compared")
             for path in written:
                 terminalreporter.line(path)

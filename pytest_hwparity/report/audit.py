@@ -18,6 +18,7 @@ from pytest_hwparity.numerics.audit import (
     combined,
 )
 from pytest_hwparity.results import TestResult
+from pytest_hwparity.words import counted
 
 MOST_SHOWN = 20
 _NOTHING = "nothing"
@@ -58,7 +59,7 @@ def audit_lines(results: Sequence[TestResult], whole: bool) -> Iterator[str]:
         yield "no test called an assertion that --hw-adopt follows; torch.allclose is not one of them"
     else:
         count = sum(bool(check["strength"]) for _, check in weak)
-        yield f"{_counted(len(checks), 'check')} in {_counted(calls, 'call')}: {count:,} weak"
+        yield f"{counted(len(checks), 'check')} in {counted(calls, 'call')}: {count:,} weak"
     worst = Counter(_findings(check)[0] for _, check in weak)
     yield from (f"  {worst[name]:,} where {words}" for name, words in _WORDS.items() if worst[name])
     if unread := Counter(check["unread"] for _, check in checks if check["unread"]):
@@ -67,7 +68,7 @@ def audit_lines(results: Sequence[TestResult], whole: bool) -> Iterator[str]:
         yield f"-v lists {len(weak) - len(listed):,} more"
     if problems := [problem for test in results if (problem := test.record["audit"].get("problem"))]:
         yield (
-            f"--hw-adopt itself failed in {_counted(len(problems), 'test')}, so some calls are left out; "
+            f"--hw-adopt itself failed in {counted(len(problems), 'test')}, so some calls are left out; "
             f"no outcome has changed. The first error: {problems[0]}"
         )
 
@@ -109,7 +110,7 @@ def _check_lines(test: str, check: AuditedCheck) -> Iterator[str]:
     lines, findings = check["lines"] or ["an unknown line"], _findings(check)
     yield f"{lines[-1]}: {'; '.join(_WORDS[name] for name in findings)}"
     through = f" at {lines[0]}" if len(lines) > 1 else ""
-    calls = _counted(check["calls"], f"{check['format']} call")
+    calls = counted(check["calls"], f"{check['format']} call")
     yield f"  {calls} of {check['function']}{through}, as in {test.partition('::')[2] or test}"
     if strength := check["strength"]:
         given = f"rtol={strength['rtol']:g}, atol={strength['atol']:g}"
@@ -126,7 +127,3 @@ def _remedy(findings: list[str], strength: Strength) -> str:
     if findings[0] == GAIN and rtol + atol / peak >= GAIN_SIZE:
         return "the errors leave no room for a tolerance that would see the gain"
     return f"rtol={rtol:g}, atol={atol:g} would do"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

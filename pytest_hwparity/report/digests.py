@@ -24,7 +24,7 @@ DIGITS = 16
 Label = tuple[str | None, str, str]
 
 
-class Entry(NamedTuple):
+class DigestEntry(NamedTuple):
     """One output of one check or, once folded, the sum of `checks` of them."""
 
     stage: str | None
@@ -82,8 +82,8 @@ class Digests:
     """A test's entries. Past `MOST_LISTED`, all of them are folded into groups."""
 
     def __init__(self) -> None:
-        self._listed: list[Entry] = []
-        self._groups: dict[str, Entry] = {}
+        self._listed: list[DigestEntry] = []
+        self._groups: dict[str, DigestEntry] = {}
         self._varies = False
 
     def add(self, judgement: Judgement) -> None:
@@ -96,7 +96,7 @@ class Digests:
         for name, leaf in named_leaves(judgement.actual).items():
             got, want = to_numpy(leaf), wanted.get(name)
             sides = tensor_digest(got), _digest_of() if want is None else tensor_digest(want)
-            entry = Entry(judgement.stage, judgement.against, name, given, *sides, *verdict)._replace(
+            entry = DigestEntry(judgement.stage, judgement.against, name, given, *sides, *verdict)._replace(
                 size=math.prod(got.shape), form=f"{format_of(got.dtype).name} {list(got.shape)}"
             )
             pair = outputs_of(judgement.comparison).get(name)
@@ -118,7 +118,7 @@ def outputs_of(comparison: Comparison | None) -> dict[str, TensorComparison]:
     return {} if comparison is None else comparison.outputs
 
 
-def _with_error(entry: Entry, pair: TensorComparison) -> Entry:
+def _with_error(entry: DigestEntry, pair: TensorComparison) -> DigestEntry:
     error = math.inf if pair.non_finite or math.isnan(pair.max_abs) else pair.max_abs
     return entry._replace(max_abs=error, steps=in_steps(error, pair.peak, pair.formats[0].name))
 
@@ -130,7 +130,7 @@ def in_steps(error: float, peak: float, format_name: str) -> float:
     return error / max(peak * fmt.epsilon, fmt.smallest_subnormal)
 
 
-def fold(entries: Iterable[Entry], groups: dict[str, Entry]) -> dict[str, Entry]:
+def fold(entries: Iterable[DigestEntry], groups: dict[str, DigestEntry]) -> dict[str, DigestEntry]:
     """Add each entry to the group that its inputs choose, so a change to one leaves the others comparable.
 
     A group's digests are sums, which do not depend on the order of the checks.
@@ -156,7 +156,7 @@ def fold(entries: Iterable[Entry], groups: dict[str, Entry]) -> dict[str, Entry]
     return groups
 
 
-def _merged(group: Entry, part: Entry) -> Entry:
+def _merged(group: DigestEntry, part: DigestEntry) -> DigestEntry:
     return group._replace(
         inputs=group.inputs and part.inputs and _sum(group.inputs, part.inputs),
         actual=_sum(group.actual, part.actual),

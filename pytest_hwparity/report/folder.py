@@ -23,6 +23,7 @@ from pytest_hwparity.report.finding import without_heatmaps
 from pytest_hwparity.report.page import is_our_page, write_page
 from pytest_hwparity.report.reproducer.files import ARRAYS, FIRST_LINE, SCRIPT
 from pytest_hwparity.results import STAGES, Failure, TestResult, without_device
+from pytest_hwparity.words import counted
 
 FORMAT = "hwparity-report"
 REPORT, PAGE, TENSORS, REPRODUCERS = "report.json", "index.html", "tensors", "repro"
@@ -164,8 +165,8 @@ class ReportFolder:
         if not self._cut_short:
             return []
         return [
-            f"To keep the report under {self._room / MIB:g} MiB, files of {self._cut_short:,} "
-            f"failure{'s' * (self._cut_short > 1)} were left out "
+            f"To keep the report under {self._room / MIB:g} MiB, files of "
+            f"{counted(self._cut_short, 'failure')} were left out "
             f"({(self._offered - self._used) / MIB:,.1f} MiB). "
             f"--hw-report-total {-(-2 * self._offered // MIB)} saves them all."
         ]

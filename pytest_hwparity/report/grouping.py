@@ -8,6 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pytest_hwparity.words import counted
+
 #: An entry of `tests` or `others` in report.json.
 Test = Mapping[str, Any]
 
@@ -101,5 +103,5 @@ def _summary(tests: Collection[Test]) -> str:
     if axes := [axis for test in tests for axis in test["coverage"].values()]:
         summary += f"; verify tried {sum(axis['tried'] for axis in axes):,} cases"
         if declining := sum(any(axis["declined"] for axis in test["coverage"].values()) for test in tests):
-            summary += f", and the kernel declined others in {declining:,} test{'s' * (declining > 1)}"
+            summary += f", and the kernel declined others in {counted(declining, 'test')}"
     return summary

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_hwparity.report.tables import table_lines
 from pytest_hwparity.results import GAPS, STAGES, Record, TestResult
+from pytest_hwparity.words import counted
 
 
 def summary_lines(results: Sequence[TestResult]) -> list[str]:
@@ -58,4 +59,4 @@ def _coverage_lines(device: str, verified: list[Record]) -> Iterator[str]:
 
 
 def _tests(count: int) -> str:
-    return f"{count} test{'s' * (count != 1)}"
+    return counted(count, "test")

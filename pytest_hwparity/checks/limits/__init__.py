@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from pytest_hwparity.checks.limits.judge import Judge
-from pytest_hwparity.checks.limits.reference import Reference
+from pytest_hwparity.checks.limits.judge import RoundingLimit
+from pytest_hwparity.checks.limits.reference import RecordedReference
 from pytest_hwparity.checks.limits.spread import Spread, Terms
 from pytest_hwparity.checks.limits.survey import TooMuchWork
 from pytest_hwparity.checks.limits.trials import TF32, Arithmetic, Trial
@@ -56,12 +56,12 @@ class FromReference(Criterion):
 
     def expect(self, reference: Callable[[Any], Any], values: Any) -> tuple[Any, ReferenceJudge]:
         """What `reference(values)` gives, in numpy arrays, and the judge of a kernel's result beside it."""
-        ran = Reference(reference, values, self.most_work)
+        ran = RecordedReference(reference, values, self.most_work)
         return ran.result, ReferenceJudge(ran, self.intermediates)
 
 
-class ReferenceJudge(Judge):
-    def __init__(self, reference: Reference, intermediates: Format | None) -> None:
+class ReferenceJudge(RoundingLimit):
+    def __init__(self, reference: RecordedReference, intermediates: Format | None) -> None:
         self._reference, exact = reference, reference.outputs
         while not reference.keeps_formats:
             found = self._outputs_of(Trial(_arithmetic_of(reference, intermediates)))
@@ -101,7 +101,7 @@ class ReferenceJudge(Judge):
         return None
 
 
-def _arithmetic_of(reference: Reference, intermediates: Format | None) -> Arithmetic:
+def _arithmetic_of(reference: RecordedReference, intermediates: Format | None) -> Arithmetic:
     survey = reference.survey
     inputs = [format_of(array.dtype) for array in reference.floats]
     outputs = [fmt for fmt in (format_of(x.dtype) for x in reference.outputs.values()) if fmt.inexact]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_hwparity.checks.limits.reference import Reference
+from pytest_hwparity.checks.limits.reference import RecordedReference
 from pytest_hwparity.checks.limits.spread import Limits, Spread, Terms
 from pytest_hwparity.checks.limits.trials import Arithmetic, Carry, Drift, Kind, Noise, Probe, Trial
 from pytest_hwparity.numerics.comparison import Comparison, TensorComparison, TensorVerdict
@@ -22,10 +22,12 @@ from pytest_hwparity.tensors.trees import map_leaves, named_leaves
 __tracebackhide__ = True
 
 
-class Judge(Criterion):
+class RoundingLimit(Criterion):
     """Most right results pass on no trial or on three. Nothing fails before it has had them all."""
 
-    def __init__(self, reference: Reference, arithmetic: Arithmetic, spreads: dict[str, Spread]) -> None:
+    def __init__(
+        self, reference: RecordedReference, arithmetic: Arithmetic, spreads: dict[str, Spread]
+    ) -> None:
         self._reference, self._arithmetic, self._spreads = reference, arithmetic, spreads
         self._limits: dict[tuple[str, str], Limits] = {}
         self._runs = 1

@@ -55,7 +55,7 @@ def widened(array: Array) -> Array:
     return array.astype(wide) if wide else array
 
 
-class Reference:
+class RecordedReference:
     """A reference that has run on `values`: in their own formats, or with `in_float64` on widened copies.
 
     Trials replay a tape where there is a whole one. Otherwise they call the reference again.

@@ -13,6 +13,7 @@ from pytest_hwparity.checks.buffers import Buffers
 from pytest_hwparity.device import Device, DeviceError
 from pytest_hwparity.inputs.shapes import Shape
 from pytest_hwparity.tensors.formats import Array, Format, format_of
+from pytest_hwparity.words import counted
 
 __tracebackhide__ = True
 
@@ -150,7 +151,7 @@ class LaidOutBuffers(Buffers):
             )
             if changed.size:
                 raise DeviceError(
-                    f"the kernel wrote outside {name}: {changed.size:,} element{'s' * (changed.size > 1)}, "
+                    f"the kernel wrote outside {name}: {counted(changed.size, 'element')}, "
                     f"at offsets {changed[0] - start:,} to {changed[-1] - start:,} from its start"
                 )
         return super().download(outputs, source)

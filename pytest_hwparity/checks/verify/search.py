@@ -28,13 +28,14 @@ from pytest_hwparity.checks.verify.axes import (
 from pytest_hwparity.checks.verify.calls import Call, Calls
 from pytest_hwparity.checks.verify.dimensions import AllowedSizes, Sizes
 from pytest_hwparity.checks.verify.example import Example
-from pytest_hwparity.checks.verify.shrinking import Failure, Shrinker, words_for
-from pytest_hwparity.checks.verify.trials import TOO_MUCH_WORK, Options, Outcome, Trials
+from pytest_hwparity.checks.verify.shrinking import FailedCall, Shrinker, words_for
+from pytest_hwparity.checks.verify.trials import TOO_MUCH_WORK, Outcome, Trials, VerifyOptions
 from pytest_hwparity.device import Device, Launches, NotSimulated
 from pytest_hwparity.inputs.rounds import ROUNDS
 from pytest_hwparity.numerics.errors import WeakCheckWarning
 from pytest_hwparity.numerics.listeners import listening
 from pytest_hwparity.results import GAPS, AxisCoverage, Judgement
+from pytest_hwparity.words import counted
 
 __tracebackhide__ = True
 
@@ -107,7 +108,9 @@ def run_verify(
     if not isinstance(sizes or {}, Mapping):
         raise TypeError('`sizes` is a dict, as in sizes={64: 64, ("x", 0): [1, 8, 32]}')
     by_name = upload and {example.name_of(key): value for key, value in upload.items()}
-    options = Options(intermediates, example.tensors_named(inplace), deterministic, by_name, effort.no_trace)
+    options = VerifyOptions(
+        intermediates, example.tensors_named(inplace), deterministic, by_name, effort.no_trace
+    )
     # Unusual values make numpy and torch warn, and under `-W error` that would look like a refusal.
     with warnings.catch_warnings(), np.errstate(all="ignore"), listening(None):
         warnings.simplefilter("ignore")
@@ -131,7 +134,7 @@ def run_verify(
     return Verification(launches.relabel(f"{device.info.id} ({device.info.kind})"), coverage)
 
 
-def _report(failure: Failure, judge: Judge) -> None:
+def _report(failure: FailedCall, judge: Judge) -> None:
     error, outcome = failure.error(judge.where, judge.footer), failure.outcome
     if outcome.judgement:
         judge.observer.judged(replace(outcome.judgement, error=error))
@@ -166,7 +169,7 @@ class _Search:
         self._misses: Counter[tuple[bool, ...]] = Counter()
         self._most_work = _WORK_OF_A_CASE * effort.budget
 
-    def run(self, huge: bool) -> Failure | None:
+    def run(self, huge: bool) -> FailedCall | None:
         if self._plan.base != self._whole and (failure := self._choose_base()):
             return failure
         plan, elements = self._plan, self._calls.dimensions.elements
@@ -213,9 +216,7 @@ class _Search:
                 for call, outcome in outcomes
                 if outcome.status in ("not run", "weak", "outside")
             ]
-            skipped = [
-                f"{count} case{'s' * (count > 1)}: {why}" for why, count in self._skipped[axis].items()
-            ]
+            skipped = [f"{counted(count, 'case')}: {why}" for why, count in self._skipped[axis].items()]
             coverage[axis] = AxisCoverage(
                 tried=sum(outcome.status in ("passed", "failed") for _, outcome in outcomes),
                 declined=self._grouped([pair for pair in outcomes if pair[1].status == "declined"]),
@@ -244,7 +245,7 @@ class _Search:
         effort, slow = self._effort, self._trials.device.info.kind != "hardware"
         return Plan(self._calls, base, self._left_out, effort.budget, effort.seed, slow, self._compiles)
 
-    def _choose_base(self) -> Failure | None:
+    def _choose_base(self) -> FailedCall | None:
         """A large example is varied at the first smaller sizes that the kernel takes."""
         for base in self._calls.bases:
             plan = self._plan_at(base)
@@ -256,7 +257,7 @@ class _Search:
             self._plan = earlier
         return None
 
-    def _try(self, planned: Planned) -> Failure | None:
+    def _try(self, planned: Planned) -> FailedCall | None:
         axis, call, elements = planned.axis, planned.call, self._calls.dimensions.elements
         if self._effort.smallest and axis == "values" and elements(call.sizes) > elements(self._plan.base):
             call = replace(call, sizes=self._plan.base)
@@ -375,7 +376,7 @@ class _Search:
         alike = [call for call, _ in self._counted[planned.axis] if scalars(call) == scalars(planned.call)]
         return compiles(planned.call) and sum(map(compiles, alike)) >= _PROGRAMS * self._effort.budget
 
-    def _come_back(self) -> Failure | None:
+    def _come_back(self) -> FailedCall | None:
         """The first call once more, which shows state that the others left. Only it is traced."""
         call = self._plan.start
         first = self._outcomes.get(call)
@@ -396,7 +397,7 @@ class _Search:
             if eager
             else "trace=False leaves this out"
         )
-        return Failure(EXAMPLE, when, self._calls.describe(call), outcome, [why])
+        return FailedCall(EXAMPLE, when, self._calls.describe(call), outcome, [why])
 
     def _advice(self) -> list[str]:
         own = self._calls.example.device().partition(":")[0]
@@ -412,7 +413,7 @@ class _Search:
             groups[outcome.status if outcome.status in ("weak", "outside") else kind].append((call, outcome))
         lines = []
         for (call, outcome), *others in groups.values():
-            more = f", and {len(others)} more case{'s' * (len(others) > 1)}" if others else ""
+            more = f", and {counted(len(others), 'more case')}" if others else ""
             reason = "zeros would have passed too" if outcome.status == "weak" else outcome.reason
             words = words_for(self._calls, call, self._plan.base, most=1) or "the example"
             lines.append(f"{words}{more}: {reason}")

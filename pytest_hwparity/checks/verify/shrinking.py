@@ -32,7 +32,7 @@ _LIKELY = {
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedCall:
     axis: str
     #: What the call has that the example lacks, to follow "when". Empty for the example itself.
     when: str
@@ -92,14 +92,14 @@ class Shrinker:
         self._calls, self._base, self._outcome_of, self._most_shapes = calls, base, outcome_of, most_shapes
         self._tried: dict[Call, Outcome] = {}
 
-    def explain(self, found: Call, axis: str) -> Failure:
+    def explain(self, found: Call, axis: str) -> FailedCall:
         calls, first = self._calls, self._outcome_of(found)
         self._raises = first.reason == "the kernel raises"
         if first.work < _MOST_WORK / 8 and not self._is_failure(self._outcome_of(found, again=EAGER)):
             note = (
                 "the same call passed when it was run again: look for a race, or for state kept between calls"
             )
-            return Failure(axis, words_for(calls, found, self._base), calls.describe(found), first, [note])
+            return FailedCall(axis, words_for(calls, found, self._base), calls.describe(found), first, [note])
 
         call = self._without_needless_changes(found)
         resized = call.sizes not in (self._base, calls.dimensions.of_example)
@@ -129,7 +129,7 @@ class Shrinker:
             used = " and ".join(words for words, ran in outcome.launches.configs.items() if ran)
             lines.insert(0, f"the same call passes when {right}")
             axis, when = axis if culprit else "configs", " and ".join(filter(None, [used, when]))
-        return Failure(axis, when, calls.describe(call), outcome, lines)
+        return FailedCall(axis, when, calls.describe(call), outcome, lines)
 
     def _right_config(self, call: Call, failed: Outcome) -> str:
         """Tuning may have chosen the one configuration that is wrong."""

@@ -40,6 +40,7 @@ from pytest_hwparity.numerics.errors import ParityError
 from pytest_hwparity.results import TRACE_STAGES, Judgement, Observer, Status
 from pytest_hwparity.tensors.convert import to_numpy
 from pytest_hwparity.tensors.formats import Array, format_of
+from pytest_hwparity.words import first_line
 
 __tracebackhide__ = True
 
@@ -53,7 +54,7 @@ _SIMULATOR_SHARE = 3
 
 
 @dataclass(frozen=True)
-class Options:
+class VerifyOptions:
     intermediates: Any = None
     inplace: Collection[str] = ()
     deterministic: bool = False
@@ -155,7 +156,7 @@ class _Answered(Criterion):
 class Trials:
     device: Device
     calls: Calls
-    options: Options
+    options: VerifyOptions
     observer: Observer
     seed: int
     #: The inputs that the reference has been seen to change. They are judged as outputs.
@@ -431,6 +432,4 @@ class _Trial:
 
 
 def _summary(error: BaseException) -> str:
-    if isinstance(error, _NoVerdict):
-        return str(error)
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}".removesuffix(": ")[:160]
+    return str(error) if isinstance(error, _NoVerdict) else first_line(error)

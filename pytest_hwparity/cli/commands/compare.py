@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_hwparity.cli.arguments import limit
 from pytest_hwparity.cli.output import make_way_for_page, show
+from pytest_hwparity.words import counted, some
 
 if TYPE_CHECKING:
     from pytest_hwparity.files.matching import Match
-    from pytest_hwparity.files.stored import Layout
+    from pytest_hwparity.files.stored import RawLayout
     from pytest_hwparity.numerics.criteria import Criterion
 
 
@@ -60,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pytest_hwparity.files.stored import Layout
+    from pytest_hwparity.files.stored import RawLayout
     from pytest_hwparity.files.versions import FORMAT_VERSION
     from pytest_hwparity.report.file_comparison import add_heatmaps, result_lines, worst_first
     from pytest_hwparity.report.page import write_page
@@ -68,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.html:
         make_way_for_page(arguments.html)
     criteria = _criteria(arguments)
-    layout = Layout.parse(arguments.dtype, arguments.shape, arguments.decimal)
+    layout = RawLayout.parse(arguments.dtype, arguments.shape, arguments.decimal)
     matches, notes, unchecked = _find_tensors(arguments, layout)
     notes += _settle_formats(matches, criteria, layout)
     results = _judge(matches, criteria, measure_equal=bool(arguments.html or arguments.json))
@@ -76,7 +77,7 @@ def run(arguments: argparse.Namespace) -> int:
     wrong = len(failed)
     if unchecked and not wrong:
         raise ValueError(f"the tensors that were read match, but {unchecked}")
-    count = f"{len(results):,} tensor{'s' * (len(results) != 1)}"
+    count = counted(len(results), "tensor")
     report = {
         "format": "hwparity-compare",
         "version": FORMAT_VERSION,
@@ -97,7 +98,9 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if wrong else 0
 
 
-def _find_tensors(arguments: argparse.Namespace, layout: Layout) -> tuple[dict[str, Match], list[str], str]:
+def _find_tensors(
+    arguments: argparse.Namespace, layout: RawLayout
+) -> tuple[dict[str, Match], list[str], str]:
     """The tensors, notes, and a complaint about any files that may hold more."""
     from pytest_hwparity.files.matching import (
         match_up,
@@ -115,14 +118,14 @@ def _find_tensors(arguments: argparse.Namespace, layout: Layout) -> tuple[dict[s
     if arguments.squeeze:
         matches = {name: squeezed(match) for name, match in matches.items()}
     if left_out := [name for name in found if name not in matches]:
-        notes.append(f"left out by --only or --skip: {_listed(left_out)}")
+        notes.append(f"left out by --only or --skip: {some(left_out, 8)}")
     if passed_over := [side.path / name for side in sides for name in (*side.unread, *side.documents)]:
         hint = "" if layout.format else " (raw files need --dtype)"
-        notes.append(f"not read as tensors{hint}: {_listed(passed_over)}")
+        notes.append(f"not read as tensors{hint}: {some(passed_over, 8)}")
     problems = [problem for side in sides for problem in side.problems][:8]
     notes += problems
     if excluded := [side.path / name for side in sides for name in side.excluded]:
-        notes.append(f"left out by --exclude: {_listed(excluded)}")
+        notes.append(f"left out by --exclude: {some(excluded, 8)}")
     if not any(tensor and tensor.size for match in matches.values() for tensor in match):
         problem = "neither side holds a tensor" if not found else "every tensor is empty"
         problem = "every tensor is left out" if found and not matches else problem
@@ -132,17 +135,13 @@ def _find_tensors(arguments: argparse.Namespace, layout: Layout) -> tuple[dict[s
     if not (unchecked := unchecked_files(*sides)):
         return matches, notes, ""
     complaint = (
-        f"these files may hold others and were not read: {_listed(unchecked)}; convert them to .npy or "
+        f"these files may hold others and were not read: {some(unchecked, 8)}; convert them to .npy or "
         ".safetensors, give --dtype if they are raw, or leave them out with --exclude"
     )
     return matches, notes, "\n".join([complaint, *problems])
 
 
-def _listed(paths: Sequence[object]) -> str:
-    return ", ".join(map(str, paths[:8])) + f" and {len(paths) - 8:,} more" * (len(paths) > 8)
-
-
-def _settle_formats(matches: dict[str, Match], criteria: Sequence[Criterion], layout: Layout) -> list[str]:
+def _settle_formats(matches: dict[str, Match], criteria: Sequence[Criterion], layout: RawLayout) -> list[str]:
     from pytest_hwparity.files.readers import settle
 
     def passes(got: Any, want: Any) -> bool:

@@ -22,11 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from pytest_hwparity.files.versions import FORMAT_VERSION
     from pytest_hwparity.operators.cases import formats_named
-    from pytest_hwparity.operators.fingerprint import PROBES, Probe
+    from pytest_hwparity.operators.fingerprint import PROBES, Experiment
     from pytest_hwparity.operators.table import FLOATS
     from pytest_hwparity.report.operators import about_device, fingerprint_lines
 
-    probes = [Probe(name, dtype) for dtype in formats_named(arguments.dtype, FLOATS) for name in PROBES]
+    probes = [Experiment(name, dtype) for dtype in formats_named(arguments.dtype, FLOATS) for name in PROBES]
     info = device_tasks.chosen_device(arguments)
     outcomes = device_tasks.run_tasks(info, probes, arguments)
     rows = [

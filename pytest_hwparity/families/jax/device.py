@@ -13,8 +13,9 @@ import numpy as np
 
 from pytest_hwparity.device import Device, DeviceInfo, Launches, NotTraceable, Trace
 from pytest_hwparity.families.cpu.device import host_description
-from pytest_hwparity.families.jax.programs import UNTRACEABLE, equations, first_line
+from pytest_hwparity.families.jax.programs import UNTRACEABLE, equations
 from pytest_hwparity.tensors.formats import Array
+from pytest_hwparity.words import first_line
 
 __tracebackhide__ = True
 

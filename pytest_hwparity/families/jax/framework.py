@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_hwparity.checks.frameworks import Framework, Named, NoGradients
 from pytest_hwparity.tensors.convert import is_instance
+from pytest_hwparity.words import first_line
 
 if TYPE_CHECKING:
     from pytest_hwparity.tensors.formats import Array
@@ -61,7 +62,7 @@ class Jax(Framework):
         import jax
         import numpy as np
 
-        from pytest_hwparity.families.jax.programs import UNTRACEABLE, equations, first_line
+        from pytest_hwparity.families.jax.programs import UNTRACEABLE, equations
 
         def forward(leaves: Named) -> Named:
             return OrderedDict(function({**tensors, **leaves}))  # JAX would sort a plain dict

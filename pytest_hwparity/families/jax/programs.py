@@ -25,10 +25,6 @@ def keeping_width(arrays: Iterable[Any]) -> AbstractContextManager[object]:
     return enable_x64(True) if any(x.dtype.name.endswith(("t64", "128")) for x in arrays) else nullcontext()
 
 
-def first_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).partition('. ')[0].partition(chr(10))[0]}"
-
-
 def equations(program: Any) -> Iterator[Any]:
     """Those of a jaxpr, and of every jaxpr inside it."""
     for equation in getattr(program, "eqns", ()):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_hwparity.files.stored import Layout, Shape, map_array
+from pytest_hwparity.files.stored import RawLayout, Shape, map_array
 from pytest_hwparity.tensors.formats import Array
 
 _BLOCK = 1 << 22
@@ -25,7 +25,7 @@ def is_csv(path: Path) -> bool:
     return path.suffix.lower() == ".csv"
 
 
-def shape_of(size: int, layout: Layout, count: int) -> Shape | None:
+def shape_of(size: int, layout: RawLayout, count: int) -> Shape | None:
     """The shape of a file of `size` bytes, images first. None if the layout is undeclared or does not fit."""
     if layout.format is None or size % layout.format.dtype.itemsize:
         return None
@@ -40,12 +40,12 @@ def shape_of(size: int, layout: Layout, count: int) -> Shape | None:
     return None
 
 
-def misfit(size: int, layout: Layout, count: int) -> str:
+def misfit(size: int, layout: RawLayout, count: int) -> str:
     shape = f" and shape {layout.shape}" if layout.shape else ""
     return f"{size:,} bytes are not {count} images of dtype {layout.format}{shape}"
 
 
-def tensor_of(path: Path, layout: Layout, count: int) -> Array:
+def tensor_of(path: Path, layout: RawLayout, count: int) -> Array:
     """The file as it was declared, or else its bytes."""
     data = bytes_of(path)
     shape = shape_of(data.size, layout, count)
@@ -59,7 +59,7 @@ class Difference:
     text: str
 
 
-def first_difference(files: dict[str, Path], layout: Layout, count: int) -> Difference | None:
+def first_difference(files: dict[str, Path], layout: RawLayout, count: int) -> Difference | None:
     """`files` has two entries, named for the reader."""
     sides = {name: bytes_of(path) for name, path in files.items()}
     left, right = sides.values()
@@ -123,7 +123,7 @@ def _line_at(path: Path, offset: int) -> tuple[int, int, bytes]:
 
 
 def _in_tensor(
-    sides: dict[str, Array], offset: int, layout: Layout, count: int
+    sides: dict[str, Array], offset: int, layout: RawLayout, count: int
 ) -> tuple[dict[str, Any], str]:
     assert layout.format
     dtype, sizes = layout.format.dtype, [data.size for data in sides.values()]

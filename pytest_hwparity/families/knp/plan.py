@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_hwparity.families.knp.settings import SETTINGS
-from pytest_hwparity.files.stored import Layout
+from pytest_hwparity.files.stored import RawLayout
 
 IMAGES = "val_images.bin"
 _PLACEHOLDER = re.compile(r"\{(\w*)\}")
@@ -77,8 +77,8 @@ class RunPlan:
         }.get(error.errno or 0, error.strerror)
         return ValueError(f"{self.executable} cannot be started: {hint}")
 
-    def layout_of(self, suffix: str) -> Layout:
-        return self.layout if suffix == self.required[0] else Layout()
+    def layout_of(self, suffix: str) -> RawLayout:
+        return self.layout if suffix == self.required[0] else RawLayout()
 
     def _libraries(self, backends: Any) -> dict[str, Path | None]:
         if isinstance(backends, Mapping):
@@ -157,8 +157,8 @@ def _suffixes(value: Any) -> tuple[str, ...]:
     return suffixes
 
 
-def _layout(dtype: Any, shape: Any) -> Layout:
-    layout = Layout.parse(None if isinstance(dtype, str) and not dtype else dtype, str(shape) or None)
+def _layout(dtype: Any, shape: Any) -> RawLayout:
+    layout = RawLayout.parse(None if isinstance(dtype, str) and not dtype else dtype, str(shape) or None)
     if layout.shape is not None and layout.format is None:
         raise ValueError("a shape needs a dtype too")
     if layout.format and layout.format.kind != "bool" and layout.format.bits < 8:

@@ -147,7 +147,7 @@ class Graph(LayerGraph):
         ]
 
     def _name(self, port: Port) -> str:
-        return self._gives[port[0]][port[1]]
+        return str(self._gives[port[0]][port[1]])
 
     def tensor_names(self, port: Port) -> Collection[str]:
         return [self._name(port)]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_hwparity.families.openvino.ieb import NEWEST, TABLES, IebFile, open_ieb, tables_of
-from pytest_hwparity.files.stored import BadFile, Layout, Stored
+from pytest_hwparity.files.stored import BadFile, RawLayout, Stored
 from pytest_hwparity.files.versions import FORMAT_VERSION, require_known_version
 from pytest_hwparity.files.writing import write_atomically
 from pytest_hwparity.tensors.formats import Array, Format
@@ -123,7 +123,7 @@ def read_dump(path: Path, version: str | None = None) -> Dump:
     return _narrowed(file, _neighbours_tables(path.parent, stamps, is_ours(path.parent)), version)
 
 
-def read_ieb(path: Path, layout: Layout) -> dict[str, Stored]:
+def read_ieb(path: Path, layout: RawLayout) -> dict[str, Stored]:
     dump = read_dump(path)
     return {"": dump.read_as(layout.format) if layout.format and layout.format in dump.formats else dump}
 

@@ -61,7 +61,7 @@ class Program(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class KernelSource:
     #: What the compiler's log calls it.
     name: str
     text: str
@@ -76,7 +76,7 @@ class Source:
         kernels: Sequence[str],
         flags: str | Sequence[str] = (),
         include: PathLike | Sequence[PathLike] = (),
-    ) -> Source:
+    ) -> KernelSource:
         """`source` is a path, unless it is a string with a brace or a line break: that is the code."""
         folders = [Path(f) for f in ([include] if isinstance(include, str | os.PathLike) else include)]
         others, words = [], iter(shlex.split(flags) if isinstance(flags, str) else flags)
@@ -142,7 +142,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("HWPARITY_CACHE_DIR") or usual).absolute() / f"v{CACHE_VERSION}"
 
 
-def built(source: Source | None, toolchain: object, build: Callable[[Path], None]) -> Path:
+def built(source: KernelSource | None, toolchain: object, build: Callable[[Path], None]) -> Path:
     """The folder that `build` has filled, now or earlier. `toolchain`'s repr identifies the compiler."""
     headers = source.headers() if source else {}
     inputs = (source, toolchain, _own_files(), uuid.uuid4() if headers is None else headers)

@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from pytest_hwparity.device import Device, DeviceInfo, FaultKind, Trace, UnknownDevice, error_chain
-from pytest_hwparity.families.rocm.compiling import PathLike, Program, Source
+from pytest_hwparity.families.rocm.compiling import KernelSource, PathLike, Program
 from pytest_hwparity.families.rocm.errors import CallFailed, CodeObjectError
 from pytest_hwparity.families.rocm.gpus import (
     CudaRuntime,
@@ -93,7 +93,9 @@ class RocmDevice(Device):
         self, source: PathLike, kernel: str | Names, *, flags: Flags = (), include: Folders = ()
     ) -> Any:
         """The kernel of this name in a HIP file or string; for a list of names, a tuple of kernels."""
-        return self._kernels(self._runtime.compile(Source.of(source, _names(kernel), flags, include)), kernel)
+        return self._kernels(
+            self._runtime.compile(KernelSource.of(source, _names(kernel), flags, include)), kernel
+        )
 
     @overload
     def load(self, path: PathLike, kernel: str) -> Kernel: ...

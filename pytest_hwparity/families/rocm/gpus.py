@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pytest_hwparity.device import DeviceInfo, DeviceUnavailable, pci_card, pci_card_at
 from pytest_hwparity.families.rocm import rtc
 from pytest_hwparity.families.rocm.code_object import program_for
-from pytest_hwparity.families.rocm.compiling import Program, Source
+from pytest_hwparity.families.rocm.compiling import KernelSource, Program
 from pytest_hwparity.families.rocm.errors import CallFailed
 from pytest_hwparity.families.rocm.runtime import WEDGED_AT_OPEN, Runtime
 
@@ -42,7 +42,7 @@ class HipRuntime(Runtime):
             )
         self._selection = ("set_device", self.ordinal)
 
-    def compile(self, source: Source) -> Program:
+    def compile(self, source: KernelSource) -> Program:
         return rtc.compile_for_amd(source, self.architecture)
 
     def load(self, image: bytes, names: Sequence[str], where: str) -> Program:
@@ -65,7 +65,7 @@ class CudaRuntime(Runtime):
         self._selection = ("context_set", self.get("context_retain", self.ordinal))
         return self
 
-    def compile(self, source: Source) -> Program:
+    def compile(self, source: KernelSource) -> Program:
         return rtc.compile_for_nvidia(source, self.architecture)
 
     def close(self) -> None:

@@ -17,11 +17,11 @@ from typing import Any, cast
 from pytest_hwparity.device import DeviceInfo, DeviceUnavailable
 from pytest_hwparity.families.rocm.compiling import (
     NATIVE,
+    KernelSource,
     Kind,
     Parameter,
     Program,
     Signature,
-    Source,
     built,
     run_compiler,
 )
@@ -87,7 +87,7 @@ class HostRuntime(Runtime):
                 raise
             raise KernelFault(self.library.hwparityFinding().decode()) from None
 
-    def compile(self, source: Source) -> Program:
+    def compile(self, source: KernelSource) -> Program:
         path = built(source, _toolchain(), lambda folder: _build(source, folder)) / "kernels.so"
         library, kernels = ctypes.CDLL(str(path)), []
         for number in range(len(source.kernels)):
@@ -99,7 +99,7 @@ class HostRuntime(Runtime):
         return Program(os.fsencode(path), tuple(kernels))
 
 
-def _build(source: Source, folder: Path) -> None:
+def _build(source: KernelSource, folder: Path) -> None:
     (folder / "source").mkdir()
     (folder / "source" / source.name).write_text(source.text, "utf-8")
     exports = [f"HWPARITY_EXPORT({number}, {kernel})\n" for number, kernel in enumerate(source.kernels)]

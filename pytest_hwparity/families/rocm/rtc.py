@@ -14,10 +14,10 @@ from pytest_hwparity.device import DeviceUnavailable
 from pytest_hwparity.families.rocm.code_object import program_for
 from pytest_hwparity.families.rocm.compiling import (
     MAX_THREADS,
+    KernelSource,
     Parameter,
     Program,
     Signature,
-    Source,
     built,
     run_compiler,
 )
@@ -57,14 +57,14 @@ def _find(name: str, variables: tuple[str, ...], usual: str) -> Path:
     )
 
 
-def compile_for_amd(source: Source, architecture: str) -> Program:
+def compile_for_amd(source: KernelSource, architecture: str) -> Program:
     flags = [f"--offload-arch={architecture}", "-std=c++17", *source.flags, *source.include_flags]
     advice = f"If there is no log, check that this ROCm release knows {architecture} and every flag."
     folder, symbols = _compile(source, rocm_library("hiprtc"), "hiprtc", architecture, flags, advice)
     return program_for((folder / "Code").read_bytes(), architecture, symbols, source.name)
 
 
-def compile_for_nvidia(source: Source, architecture: str) -> Program:
+def compile_for_nvidia(source: KernelSource, architecture: str) -> Program:
     library = cuda_library("nvrtc")
     headers = [parent / "include" for parent in library.parents if (parent / "include/cuda_fp16.h").exists()]
     if not headers:
@@ -80,7 +80,7 @@ def compile_for_nvidia(source: Source, architecture: str) -> Program:
 
 
 def _compile(
-    source: Source, library: Path, prefix: str, architecture: str, flags: list[str], advice: str = ""
+    source: KernelSource, library: Path, prefix: str, architecture: str, flags: list[str], advice: str = ""
 ) -> tuple[Path, list[str]]:
     # nvrtc opens this by its bare name, and a pip installation is not on the loader's path.
     preload = sorted(library.parent.glob("libnvrtc-builtins.so*"))[:1] if prefix == "nvrtc" else []

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from pytest_hwparity.device import DeviceUnavailable
 from pytest_hwparity.families.rocm.code_object import read_code_objects
-from pytest_hwparity.families.rocm.compiling import Program, Source
+from pytest_hwparity.families.rocm.compiling import KernelSource, Program
 from pytest_hwparity.families.rocm.errors import CallFailed
 
 __tracebackhide__ = True
@@ -23,7 +23,7 @@ Address = ctypes.c_uint64
 Handle = c_void_p
 
 
-class Call(NamedTuple):
+class RuntimeFunction(NamedTuple):
     """A symbol is "" where that runtime needs no such call."""
 
     hip: str
@@ -35,40 +35,50 @@ class Call(NamedTuple):
 _NEW, _INT = POINTER(Handle), POINTER(c_int)
 
 CALLS = {
-    "init": Call("hipInit", "cuInit", (c_uint,)),
-    "driver_version": Call("", "cuDriverGetVersion", (_INT,)),
-    "device_count": Call("hipGetDeviceCount", "cuDeviceGetCount", (_INT,)),
-    "device_get": Call("", "cuDeviceGet", (_INT, c_int)),
-    "device_name": Call("", "cuDeviceGetName", (c_char_p, c_int, c_int)),
-    "device_attribute": Call("hipDeviceGetAttribute", "cuDeviceGetAttribute", (_INT, c_int, c_int)),
-    "device_bus": Call("hipDeviceGetPCIBusId", "cuDeviceGetPCIBusId", (c_char_p, c_int, c_int)),
-    "set_device": Call("hipSetDevice", "", (c_int,)),
-    "context_retain": Call("", "cuDevicePrimaryCtxRetain", (_NEW, c_int)),
-    "context_set": Call("", "cuCtxSetCurrent", (Handle,)),
-    "context_release": Call("", "cuDevicePrimaryCtxRelease_v2", (c_int,)),
-    "error_name": Call("hipGetErrorName", "", (c_int,), c_char_p),
-    "error_name_into": Call("", "cuGetErrorName", (c_int, POINTER(c_char_p))),
-    "allocate": Call("hipMalloc", "cuMemAlloc_v2", (POINTER(Address), c_size_t)),
-    "free": Call("hipFree", "cuMemFree_v2", (Address,)),
-    "copy_in": Call("hipMemcpyHtoDAsync", "cuMemcpyHtoDAsync_v2", (Address, c_void_p, c_size_t, Handle)),
-    "copy_out": Call("hipMemcpyDtoHAsync", "cuMemcpyDtoHAsync_v2", (c_void_p, Address, c_size_t, Handle)),
-    "fill": Call("hipMemsetD8Async", "cuMemsetD8Async", (Address, c_ubyte, c_size_t, Handle)),
-    "stream_create": Call("hipStreamCreateWithFlags", "cuStreamCreate", (_NEW, c_uint)),
-    "stream_wait": Call("hipStreamSynchronize", "cuStreamSynchronize", (Handle,)),
-    "stream_destroy": Call("hipStreamDestroy", "cuStreamDestroy_v2", (Handle,)),
-    "module_load": Call("hipModuleLoadData", "cuModuleLoadData", (_NEW, c_void_p)),
-    "module_function": Call("hipModuleGetFunction", "cuModuleGetFunction", (_NEW, Handle, c_char_p)),
-    "module_unload": Call("hipModuleUnload", "cuModuleUnload", (Handle,)),
-    "launch": Call("hipModuleLaunchKernel", "cuLaunchKernel", (Handle, *[c_uint] * 7, Handle, _NEW, _NEW)),
-    "capture_begin": Call("hipStreamBeginCapture", "cuStreamBeginCapture_v2", (Handle, c_int)),
-    "capture_end": Call("hipStreamEndCapture", "cuStreamEndCapture", (Handle, _NEW)),
-    "graph_nodes": Call("hipGraphGetNodes", "cuGraphGetNodes", (Handle, _NEW, POINTER(c_size_t))),
-    "graph_instantiate": Call(
+    "init": RuntimeFunction("hipInit", "cuInit", (c_uint,)),
+    "driver_version": RuntimeFunction("", "cuDriverGetVersion", (_INT,)),
+    "device_count": RuntimeFunction("hipGetDeviceCount", "cuDeviceGetCount", (_INT,)),
+    "device_get": RuntimeFunction("", "cuDeviceGet", (_INT, c_int)),
+    "device_name": RuntimeFunction("", "cuDeviceGetName", (c_char_p, c_int, c_int)),
+    "device_attribute": RuntimeFunction(
+        "hipDeviceGetAttribute", "cuDeviceGetAttribute", (_INT, c_int, c_int)
+    ),
+    "device_bus": RuntimeFunction("hipDeviceGetPCIBusId", "cuDeviceGetPCIBusId", (c_char_p, c_int, c_int)),
+    "set_device": RuntimeFunction("hipSetDevice", "", (c_int,)),
+    "context_retain": RuntimeFunction("", "cuDevicePrimaryCtxRetain", (_NEW, c_int)),
+    "context_set": RuntimeFunction("", "cuCtxSetCurrent", (Handle,)),
+    "context_release": RuntimeFunction("", "cuDevicePrimaryCtxRelease_v2", (c_int,)),
+    "error_name": RuntimeFunction("hipGetErrorName", "", (c_int,), c_char_p),
+    "error_name_into": RuntimeFunction("", "cuGetErrorName", (c_int, POINTER(c_char_p))),
+    "allocate": RuntimeFunction("hipMalloc", "cuMemAlloc_v2", (POINTER(Address), c_size_t)),
+    "free": RuntimeFunction("hipFree", "cuMemFree_v2", (Address,)),
+    "copy_in": RuntimeFunction(
+        "hipMemcpyHtoDAsync", "cuMemcpyHtoDAsync_v2", (Address, c_void_p, c_size_t, Handle)
+    ),
+    "copy_out": RuntimeFunction(
+        "hipMemcpyDtoHAsync", "cuMemcpyDtoHAsync_v2", (c_void_p, Address, c_size_t, Handle)
+    ),
+    "fill": RuntimeFunction("hipMemsetD8Async", "cuMemsetD8Async", (Address, c_ubyte, c_size_t, Handle)),
+    "stream_create": RuntimeFunction("hipStreamCreateWithFlags", "cuStreamCreate", (_NEW, c_uint)),
+    "stream_wait": RuntimeFunction("hipStreamSynchronize", "cuStreamSynchronize", (Handle,)),
+    "stream_destroy": RuntimeFunction("hipStreamDestroy", "cuStreamDestroy_v2", (Handle,)),
+    "module_load": RuntimeFunction("hipModuleLoadData", "cuModuleLoadData", (_NEW, c_void_p)),
+    "module_function": RuntimeFunction(
+        "hipModuleGetFunction", "cuModuleGetFunction", (_NEW, Handle, c_char_p)
+    ),
+    "module_unload": RuntimeFunction("hipModuleUnload", "cuModuleUnload", (Handle,)),
+    "launch": RuntimeFunction(
+        "hipModuleLaunchKernel", "cuLaunchKernel", (Handle, *[c_uint] * 7, Handle, _NEW, _NEW)
+    ),
+    "capture_begin": RuntimeFunction("hipStreamBeginCapture", "cuStreamBeginCapture_v2", (Handle, c_int)),
+    "capture_end": RuntimeFunction("hipStreamEndCapture", "cuStreamEndCapture", (Handle, _NEW)),
+    "graph_nodes": RuntimeFunction("hipGraphGetNodes", "cuGraphGetNodes", (Handle, _NEW, POINTER(c_size_t))),
+    "graph_instantiate": RuntimeFunction(
         "hipGraphInstantiateWithFlags", "cuGraphInstantiateWithFlags", (_NEW, Handle, c_ulonglong)
     ),
-    "graph_launch": Call("hipGraphLaunch", "cuGraphLaunch", (Handle, Handle)),
-    "graph_exec_destroy": Call("hipGraphExecDestroy", "cuGraphExecDestroy", (Handle,)),
-    "graph_destroy": Call("hipGraphDestroy", "cuGraphDestroy", (Handle,)),
+    "graph_launch": RuntimeFunction("hipGraphLaunch", "cuGraphLaunch", (Handle, Handle)),
+    "graph_exec_destroy": RuntimeFunction("hipGraphExecDestroy", "cuGraphExecDestroy", (Handle,)),
+    "graph_destroy": RuntimeFunction("hipGraphDestroy", "cuGraphDestroy", (Handle,)),
 }
 
 # Where only one number is given, the two vendors agree on it.
@@ -108,7 +118,7 @@ class Runtime:
                 function = self._functions[name] = self.library[symbol]
                 function.argtypes, function.restype = call.parameters, call.result
 
-    def compile(self, source: Source) -> Program:
+    def compile(self, source: KernelSource) -> Program:
         raise NotImplementedError
 
     def load(self, image: bytes, names: Sequence[str], where: str) -> Program:

@@ -18,6 +18,7 @@ from pytest_hwparity.families.rocm.errors import CallFailed, KernelFault
 from pytest_hwparity.families.rocm.runtime import CAPTURE_THREAD_LOCAL, STREAM_NON_BLOCKING, Handle, Runtime
 from pytest_hwparity.families.staging import native_bytes
 from pytest_hwparity.tensors.formats import Array, Format, format_of
+from pytest_hwparity.words import counted
 
 __tracebackhide__ = True
 
@@ -173,7 +174,7 @@ class Stream:
                 self._copy("copy_in", tensor.address + offset, tensor.band)
                 elements = np.unique((changed + offset) // width)
                 found.append(
-                    f"{fault} - {elements.size:,} element{'s' * (elements.size > 1)} written {side}, "
+                    f"{fault} - {counted(elements.size, 'element')} written {side}, "
                     f"at offsets {elements[0]:,} to {elements[-1]:,} of {tensor.size:,}"
                 )
         return "; ".join(found)

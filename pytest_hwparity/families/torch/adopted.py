@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pytest_hwparity.numerics.adopted import (
@@ -34,7 +34,7 @@ class _AssertClose(Assertion):
                 pairs[name] = Pair(got, want, rtol, atol, bool(options["equal_nan"]))
         return pairs
 
-    def format_of(self, actual: Any) -> Hashable:
+    def format_of(self, actual: Any) -> object:
         torch = sys.modules["torch"]
         with torch._C.DisableTorchFunction():
             return actual.dtype if _is_plain_tensor(actual) else type(actual)

@@ -7,27 +7,23 @@ from types import MethodType
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from pytest_hwparity.checks.frameworks import Allocate
+from pytest_hwparity.families.torch.modes import Mode
 
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 
 
-class Allocating(TorchDispatchMode):  # type: ignore[misc]
+class Allocating(Mode):
     """Only on `device`: a tensor on the host beside a GPU's is no output."""
 
     def __init__(self, allocate: Allocate, device: Any) -> None:
         super().__init__()
         self._allocate, self._device = allocate, device
         if "torch._dynamo" in sys.modules:  # a compiled kernel must not compile this mode's own code
-            vars(self)["__torch_dispatch__"] = MethodType(
+            self.__dict__["__torch_dispatch__"] = MethodType(
                 torch.compiler.disable(Allocating.__torch_dispatch__), self
             )
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operator imports the compiler, which takes seconds
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:

@@ -12,126 +12,26 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from pytest_hwparity.checks.limits.survey import Survey, TooMuchWork
-from pytest_hwparity.checks.limits.trials import EXACT, Kind, Step, Trial, kinds
+from pytest_hwparity.checks.limits.trials import EXACT, Kind, Step, Trial
+from pytest_hwparity.families.torch.modes import Exits, Resolving, tensors_among
+from pytest_hwparity.families.torch.traits import traits_of
 from pytest_hwparity.tensors.formats import Array, Format, format_of
 
-# Any other operator is a FUNCTION if it is pointwise, and otherwise FUSED.
-_KINDS = kinds(
-    MOVE="""clone cat stack index _unsafe_index index_select gather take masked_select flip roll rot90
-        repeat constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
-        replication_pad2d replication_pad3d where masked_fill masked_scatter index_fill index_copy
-        index_put put scatter tril triu diag_embed embedding fill zero slice_backward select_backward
-        diagonal_backward slice_scatter select_scatter diagonal_scatter as_strided_scatter im2col
-        pixel_shuffle pixel_unshuffle channel_shuffle upsample_nearest1d upsample_nearest2d
-        upsample_nearest3d max_unpool2d max_unpool3d neg abs sign sgn signbit copysign relu hardtanh
-        threshold hardshrink maximum minimum fmax fmin amax amin aminmax mode clamp clamp_min clamp_max
-        floor ceil round trunc nan_to_num heaviside nextafter isnan isinf lift_fresh_copy""",
-    CAST="_to_copy copy convert_element_type",
-    COMPARE="eq ne lt le gt ge threshold_backward hardtanh_backward",
-    SELECT="""argmax argmin max min topk sort kthvalue median nanmedian cummax cummin
-        max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d""",
-    SCALE="mul div reciprocal sqrt rsqrt remainder fmod floor_divide leaky_relu leaky_relu_backward",
-    ADD="add sub rsub",
-    FUNCTION="softplus softplus_backward logaddexp logaddexp2",
-    BESIDE_ONE="tanh sigmoid erf erfc special_ndtr elu celu hardsigmoid log_sigmoid_forward",
-    GATED="""gelu silu mish hardswish gelu_backward silu_backward mish_backward hardswish_backward
-        elu_backward tanh_backward sigmoid_backward log_sigmoid_backward""",
-    SUM="""sum nansum mean cumsum trace index_add scatter_add embedding_dense_backward col2im
-        unfold_backward avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d
-        avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward
-        _adaptive_avg_pool3d_backward upsample_linear1d upsample_bilinear2d upsample_trilinear3d
-        max_pool2d_with_indices_backward max_pool3d_with_indices_backward""",
-    PRODUCT="mm bmm mv dot vdot addmm baddbmm addbmm addmv addr convolution convolution_backward",
-)
-# Fused operators whose inner steps matter, such as the rounding of a mean.
-_OPENED = re.compile(
-    r"(_?native_(layer|group|batch)_norm(_legit|_legit_no_training)?|_fused_rms_norm|(_log)?_softmax"
-    r"|logsumexp|nll_loss(2d)?|(mse|smooth_l1|huber)_loss|binary_cross_entropy(_with_logits)?"
-    r"|glu|lerp|addcmul|addcdiv)(_forward|_backward|_backward_data)?"
-)
 _UPDATES = re.compile(r"native_batch_norm|_native_batch_norm_legit")
 _ALONG_AN_AXIS = ("cum", "logcum", "index_", "scatter", "embedding", "linalg", "put")
 _SOFTMAX_NODES = ("SoftmaxBackward0", "SafeSoftmaxBackward0")
-_LEAVES_TORCH = {Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__}
-
+_WAYS_OUT = ("numpy", "tolist", "__array__", "__dlpack__")
 
 _Pairs = list[tuple[Tensor, Tensor]]
-
-
-class _Traits(NamedTuple):
-    name: str
-    kind: Kind
-    #: The position and name of each argument that it writes to.
-    written: tuple[tuple[int, str], ...]
-    #: Its result does not depend on the values of its operands, or is a view of them.
-    is_free: bool
-    is_pointwise: bool
-    #: It is only a name for other operators. Autograd resolves these, except within a mode.
-    is_composite: bool
-    opened: Callable[..., Any] | None
-
-
-@cache
-def _traits(op: Any) -> _Traits:
-    name = op.overloadpacket.__name__.removesuffix("_")
-    arguments = enumerate(op._schema.arguments)
-    written = tuple((at, arg.name) for at, arg in arguments if arg.alias_info and arg.alias_info.is_write)
-    is_view = op.is_view or torch.Tag.inplace_view in op.tags or name == "_unsafe_view"
-    is_random = torch.Tag.nondeterministic_seeded in op.tags
-    is_free = is_view or is_random or name.endswith("_like") or name.startswith("new_")
-    is_pointwise = torch.Tag.pointwise in op.tags
-    kind = _KINDS.get(name, Kind.FUNCTION if is_pointwise else Kind.FUSED)
-    has_out = bool(written) and op is not torch.ops.aten._native_batch_norm_legit.default
-    opened = decomposition_table.get(op) if _OPENED.fullmatch(name) and not has_out else None
-    if name in ("var", "std", "var_mean", "std_mean") and op.namespace == "aten" and not has_out:
-        opened = partial(_moments, name)
-    if name in ("_softmax", "_safe_softmax") and not has_out:
-        opened = partial(_softmax, name == "_safe_softmax")
-    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
-    is_composite = (
-        op.namespace == "aten" and has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU")
-    )
-    return _Traits(name, kind, written, is_free, is_pointwise, is_composite, opened)
-
-
-def _moments(name: str, x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
-    """torch's own decomposition ends in another fused variance."""
-    wide, dim = x.to(torch.promote_types(x.dtype, torch.float32)), dim or list(range(x.ndim))
-    mean = wide.mean(dim, keepdim=True)
-    centred = wide - mean
-    count = x.numel() / max(mean.numel(), 1) - (1 if correction is None else correction)
-    spread = (centred * centred).sum(dim, keepdim=keepdim) / max(count, 0)
-    spread = (spread.sqrt() if name.startswith("std") else spread).to(x.dtype)
-    return (spread, mean.reshape(spread.shape).to(x.dtype)) if name.endswith("mean") else spread
-
-
-def _softmax(is_safe: bool, x: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    top = wide.amax(dim, keepdim=True)
-    powers = (wide - top).exp()
-    # A fused backward pass computes the scores again, and divides by the sum that the forward pass saved.
-    saved = (wide - top).exp() if x.grad_fn else powers
-    shares = powers / saved.sum(dim, keepdim=True)
-    return (shares.masked_fill(top == -math.inf, 0) if is_safe else shares).to(dtype or x.dtype)
-
-
-def _tensors(values: Any) -> list[Tensor]:
-    """Operators take and give tensors, and lists of them."""
-    if not isinstance(values, tuple | list):
-        return [values] if isinstance(values, Tensor) else []
-    return [tensor for value in values for tensor in _tensors(value)]
 
 
 def _is_float(tensor: Tensor) -> bool:
@@ -150,11 +50,11 @@ class _Call:
     """An operator with its arguments, to be run again on other tensors and in float64."""
 
     def __init__(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.op, self.traits, self._keywords = op, _traits(op), list(kwargs)
+        self.op, self.traits, self._keywords = op, traits_of(op), list(kwargs)
         self._arguments = [self._template(value) for value in (*args, *kwargs.values())]
         self._positional = len(args)
-        tensors = _tensors((args, list(kwargs.values())))
-        changed = _tensors(
+        tensors = tensors_among((args, list(kwargs.values())))
+        changed = tensors_among(
             [args[at] if at < len(args) else kwargs.get(name) for at, name in self.traits.written]
         )
         #: Which of its tensors it writes to. An `out=` has no values to read.
@@ -206,9 +106,9 @@ class _Call:
     def outputs(self, tensors: list[Tensor], returned: Any) -> list[Tensor]:
         """What it wrote to, and then whatever else it returned."""
         if not self.written:
-            return _tensors(returned)
+            return tensors_among(returned)
         changed = [tensors[at] for at in self.written]
-        return changed + [x for x in _tensors(returned) if not any(x is tensor for tensor in changed)]
+        return changed + [x for x in tensors_among(returned) if not any(x is tensor for tensor in changed)]
 
     def run(self, arrays: list[Array], trial: Trial) -> list[Array]:
         """Its outputs in `trial`. `arrays` stand for its tensors, and are left as they are."""
@@ -253,29 +153,18 @@ def _cost(call: _Call, tensors: list[Tensor]) -> tuple[float, float]:
     return sum(sizes) + max(sizes), max(sizes) * terms * name.startswith("linalg")
 
 
-class _Mode(TorchDispatchMode):  # type: ignore[misc]
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operator imports the compiler, which takes seconds
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _traits(op).is_composite:
-            with self:
-                return op.decompose(*args, **(kwargs or {}))
-        return self._dispatch(op, args, kwargs or {})
-
-    def _dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        raise NotImplementedError
-
+class _Opening(Resolving):
     def _opened(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, _Pairs]:
         """A fused operator's result, and each of its outputs beside the same from its steps in this mode."""
         # Batch norm updates its running statistics in place, and must do so only once.
-        updated = [at for at in (3, 4) if _UPDATES.fullmatch(_traits(op).name) and torch.is_tensor(args[at])]
+        updated = [
+            at for at in (3, 4) if _UPDATES.fullmatch(traits_of(op).name) and torch.is_tensor(args[at])
+        ]
         opened = None
         try:
             with self:
                 copies = [arg.clone() if at in updated else arg for at, arg in enumerate(args)]
-                opened = _traits(op).opened(*copies, **kwargs)  # type: ignore[misc]
+                opened = traits_of(op).opened(*copies, **kwargs)  # type: ignore[misc]
         except TooMuchWork:
             raise
         except Exception:  # the fused operator will say what is wrong with the call
@@ -307,7 +196,7 @@ class _Storage:
     backward: bool = False
 
 
-class Tape(_Mode):
+class Tape(_Opening):
     def __init__(self, survey: Survey) -> None:
         super().__init__()
         self.used = False
@@ -322,8 +211,12 @@ class Tape(_Mode):
     @contextmanager
     def recording(self) -> Iterator[None]:
         # The plain formula for attention is made of operators that the tape knows.
-        with sdpa_kernel(SDPBackend.MATH), _Exits(self._survey), self:
+        with sdpa_kernel(SDPBackend.MATH), Exits(_WAYS_OUT, self._left), self:
             yield
+
+    def _left(self, way: str, tensor: Tensor) -> None:
+        if _is_float(tensor):
+            self._survey.lose_sight(f"leaves torch through .{way}()")
 
     @contextmanager
     def applying(self, trial: Trial) -> Iterator[None]:
@@ -333,11 +226,11 @@ class Tape(_Mode):
     def _dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op is torch.ops.aten._efficientzerotensor.default:  # it would have no storage
             op = torch.ops.aten.zeros.default
-        self.used, traits = True, _traits(op)
+        self.used, traits = True, traits_of(op)
         if traits.is_free and not traits.written and op is not torch.ops.aten.view.dtype:
             self._survey.charge(0, steps=0.05)
             return op(*args, **kwargs)
-        tensors = _tensors((args, list(kwargs.values())))
+        tensors = tensors_among((args, list(kwargs.values())))
         if not tensors:
             self._survey.charge(math.prod(args[0]) if args and isinstance(args[0], list) else 0, steps=0.1)
             return op(*args, **kwargs)
@@ -378,7 +271,7 @@ class Tape(_Mode):
         if not follows and not step.backward and step.kind in (Kind.MOVE, Kind.COMPARE):
             # No trial would change it, so its result is read later as an input. A huge table is never copied.
             returned = run()
-            self._survey.charge(sum(x.numel() for x in _tensors(returned)) / 8, steps=0.2)
+            self._survey.charge(sum(x.numel() for x in tensors_among(returned)) / 8, steps=0.2)
             return returned
         self._survey.charge(*_cost(call, tensors))
         # How many elements a mask selects must not change.
@@ -475,20 +368,7 @@ def _key(tensor: Tensor) -> tuple[int, int, torch.dtype]:
     return storage.data_ptr(), storage.nbytes(), tensor.dtype
 
 
-class _Exits(TorchFunctionMode):  # type: ignore[misc]
-    """Notices floats that leave torch by ways that are not operators."""
-
-    def __init__(self, survey: Survey) -> None:
-        super().__init__()
-        self._survey = survey
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in _LEAVES_TORCH and _is_float(args[0]):
-            self._survey.lose_sight(f"leaves torch through .{function.__name__}()")
-        return function(*args, **(kwargs or {}))
-
-
-class _Live(_Mode):
+class _Live(_Opening):
     """Applies a trial to the operators of a reference that is running in float64."""
 
     def __init__(self, trial: Trial) -> None:
@@ -497,7 +377,7 @@ class _Live(_Mode):
         self._computed: set[int] = set()
 
     def _dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        traits, tensors = _traits(op), _tensors((args, list(kwargs.values())))
+        traits, tensors = traits_of(op), tensors_among((args, list(kwargs.values())))
         floats = [tensor for tensor in tensors if _is_float(tensor)]
         is_wide = all(
             x.dtype in (torch.float64, torch.complex128) and x.layout is torch.strided for x in floats

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from pytest_hwparity.device import NotTraceable, Trace
+from pytest_hwparity.families.torch.modes import Exits, Mode, among, tensors_among
 from pytest_hwparity.numerics.assertions import compare
 from pytest_hwparity.tensors.trees import map_leaves, named_leaves
+from pytest_hwparity.words import first_line
 
 _WAYS_OUT = {"numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage"}
 _VIEWS = {"detach", "alias"}
@@ -59,14 +59,13 @@ class GraphTrace(Trace):
 class OperatorTrace(Trace):
     def __init__(self, record: Callable[..., Any], buffers: Sequence[Any]) -> None:
         originals = [buffer.clone() for buffer in buffers]
-        recorder, exits = _Recorder(buffers), _Exits()
+        recorder, exits = _Recorder(buffers), list[str]()
         try:
-            with _without_compiling(), recorder, exits:
+            with _without_compiling(), recorder, Exits(_WAYS_OUT, lambda way, _: exits.append(way)):
                 self.outputs = record(*buffers)
         except Exception as error:
             record(*originals)  # if it fails unrecorded too, the fault is the kernel's
-            why = str(error).strip().partition("\n")[0][:160]
-            raise NotTraceable(f"it cannot be recorded: {type(error).__name__}: {why}") from error
+            raise NotTraceable(f"it cannot be recorded: {first_line(error)}") from error
         if recorder.refusal:
             raise NotTraceable(f"it cannot be recorded: {recorder.refusal}")
         outputs = list(named_leaves(self.outputs).values())
@@ -76,21 +75,21 @@ class OperatorTrace(Trace):
         self._buffers, self._inputs, self._calls = buffers, recorder.inputs, recorder.calls
         self._results = recorder.symbolic(outputs)
         self._last_use = {value: call for call in self._calls for value in (*call.operands, *call.results)}
-        self._last_use.update(dict.fromkeys(_among(self._results, _Value)))
+        self._last_use.update(dict.fromkeys(among(self._results, _Value)))
         #: The tensors that are neither inputs nor results of an operator.
-        constants = _among([self._results, *(call.arguments for call in self._calls)], torch.Tensor)
+        constants = tensors_among([self._results, *(call.arguments for call in self._calls)])
         self.empty = all(call.name in _VIEWS for call in self._calls)
 
         if self.empty and not constants:
             raise NotTraceable("there is nothing to record: it returns its inputs")
         if any(type(constant) not in (torch.Tensor, torch.nn.Parameter) for constant in constants):
             raise NotTraceable("it cannot be recorded: it uses a subclass of Tensor")  # made with no operator
-        if self._has_unwritten_memory() or (exits.taken and self._computed_outside(constants, originals)):
+        if self._has_unwritten_memory() or (exits and self._computed_outside(constants, originals)):
             raise NotTraceable("it cannot be recorded: it computes outside torch's operators")
 
     def _has_unwritten_memory(self) -> bool:
         """Whether it uses an uninitialised tensor that no operator writes to, itself or through a view."""
-        used, written = set(_among(self._results, _Value)), set[_Value]()
+        used, written = set(among(self._results, _Value)), set[_Value]()
         for call in reversed(self._calls):
             if call.name.startswith(("empty", "new_empty")) and used.intersection(call.results) - written:
                 return True
@@ -120,7 +119,7 @@ class OperatorTrace(Trace):
         with torch.no_grad():
             for call in self._calls:
                 args, kwargs = filled(call.arguments)
-                returned = _among(call.operator(*args, **kwargs), torch.Tensor)
+                returned = tensors_among(call.operator(*args, **kwargs))
                 tensors.update(zip(call.results, returned, strict=False))
                 for value in (*call.operands, *call.results):
                     if self._last_use[value] is call:
@@ -150,7 +149,7 @@ class _Call:
     results: list[_Value]
 
 
-class _Recorder(TorchDispatchMode):  # type: ignore[misc]
+class _Recorder(Mode):
     def __init__(self, buffers: Sequence[Any]) -> None:
         super().__init__()
         self.inputs = [_Value() for _ in buffers]
@@ -159,10 +158,6 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.refusal = ""
         self._values = WeakIdKeyDictionary()
         self._values.update(zip(buffers, self.inputs, strict=True))
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operator imports the compiler, which takes seconds
 
     def symbolic(self, arguments: Any) -> Any:
         return map_leaves(lambda x: self._values.get(x, x) if isinstance(x, torch.Tensor) else x, arguments)
@@ -175,7 +170,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         returned = operator(*args, **kwargs)
         if operator.namespace == "profiler":
             return returned
-        operands, tensors = _among(arguments, _Value), _among(returned, torch.Tensor)
+        operands, tensors = among(arguments, _Value), tensors_among(returned)
         if operator.is_view or operator._schema.is_mutable:
             for operand in operands:
                 operand.is_literal = False
@@ -187,16 +182,6 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._values.update(zip(tensors, results, strict=True))
         self.calls.append(_Call(operator, name, arguments, operands, results))
         return returned
-
-
-class _Exits(TorchFunctionMode):  # type: ignore[misc]
-    """Notes whether a tensor's memory was handed to code that torch cannot see."""
-
-    taken = False
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.taken |= getattr(func, "__name__", "") in _WAYS_OUT
-        return func(*args, **(kwargs or {}))
 
 
 @contextmanager
@@ -220,13 +205,5 @@ def _without_compiling() -> Iterator[None]:
 
 def _reads_a_value(operator: Any, returned: Any) -> bool:
     if operator.namespace != "aten":
-        return bool(_among(returned, int | float | complex))
+        return bool(among(returned, int | float | complex))
     return torch.Tag.data_dependent_output in operator.tags or operator is torch.ops.aten.is_nonzero.default
-
-
-def _among(nested: Any, kind: Any) -> list[Any]:
-    if isinstance(nested, dict):
-        nested = list(nested.values())
-    if isinstance(nested, tuple | list):
-        return [found for part in nested for found in _among(part, kind)]
-    return [nested] if isinstance(nested, kind) else []

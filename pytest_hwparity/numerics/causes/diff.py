@@ -37,10 +37,6 @@ class Cause:
     axes: tuple[int, ...] = field(default=(), repr=False, compare=False)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 @dataclass
 class Span:
     """The indices along one axis at which something is wrong. `members` lists them while they are few."""

@@ -7,11 +7,12 @@ import math
 import numpy as np
 
 from pytest_hwparity.numerics.causes.affine import structured
-from pytest_hwparity.numerics.causes.diff import Cause, Census, Diff, counted
+from pytest_hwparity.numerics.causes.diff import Cause, Census, Diff
 from pytest_hwparity.numerics.causes.noise import Grid
 from pytest_hwparity.numerics.causes.sample import RealPair
 from pytest_hwparity.tensors.blocks import blocks
 from pytest_hwparity.tensors.formats import FORMATS, Format
+from pytest_hwparity.words import counted
 
 # Limits that are convincing even when a single element sits at them.
 _LIMITS = {

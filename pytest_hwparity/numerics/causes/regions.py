@@ -6,10 +6,11 @@ import math
 
 import numpy as np
 
-from pytest_hwparity.numerics.causes.diff import TILE, Cause, Diff, Span, counted, equals
+from pytest_hwparity.numerics.causes.diff import TILE, Cause, Diff, Span, equals
 from pytest_hwparity.numerics.causes.sample import RealPair, spread_over, take
 from pytest_hwparity.tensors.blocks import blocks, hex_bits
 from pytest_hwparity.tensors.formats import Array
+from pytest_hwparity.words import counted
 
 OTHER_TILES = (16, 8, 64, 128, 256, 512, 1024)
 RUN = 8

@@ -135,7 +135,7 @@ def _refuse_unlike_hosts(scheduler: Any, needs: dict[int, list[Need]]) -> None:
     scheduler.schedule = checked
 
 
-class Plan:
+class Assignment:
     """Where each test may go: to a worker with the best device for it, and for each card to only one."""
 
     def __init__(self, needs: Mapping[int, list[Need]]) -> None:
@@ -177,9 +177,9 @@ class _Steering:
         self._schedule, scheduler.schedule = scheduler.schedule, self._start
 
     @cached_property
-    def _plan(self) -> Plan:
+    def _plan(self) -> Assignment:
         termination(self._config.pluginmanager.getplugin("session")).listen()
-        return Plan(dict(self._needs))
+        return Assignment(dict(self._needs))
 
     def _start(self) -> None:
         self._schedule()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_hwparity.files.versions import FORMAT_VERSION
-from pytest_hwparity.report.drift.checks import MISSING, Change, check_changes, stages_lost
+from pytest_hwparity.report.drift.checks import MISSING, Movement, check_changes, stages_lost
 from pytest_hwparity.report.drift.pairing import drawn_in_place_of, pair_tests
 from pytest_hwparity.report.drift.reading import StoredReport, StoredTest
 
@@ -158,7 +158,7 @@ def _state(test: StoredTest) -> str:
 
 def _test_changes(
     was: StoredTest, now: StoredTest, same_seed: bool, digests: bool
-) -> tuple[list[Finding], list[Change]]:
+) -> tuple[list[Finding], list[Movement]]:
     findings = list(_outcome_changes(was, now))
     if not (was.ran and now.ran):
         return findings, []
@@ -210,7 +210,7 @@ def _stage_changes(was: StoredTest, now: StoredTest) -> Iterator[Finding]:
         yield "no_longer_ran", f"{', '.join(lost)} not run" + (f": {now.not_run}" if now.not_run else "")
 
 
-def _summed_up(changes: list[Change]) -> Iterator[Finding]:
+def _summed_up(changes: list[Movement]) -> Iterator[Finding]:
     """A line for each sort of change, with its worst case."""
     alike = defaultdict(list)
     for change in changes:

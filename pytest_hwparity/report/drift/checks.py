@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pytest_hwparity.report.digests import Entry, Label, fold
+from pytest_hwparity.report.digests import DigestEntry, Label, fold
 from pytest_hwparity.report.drift.pairing import Paired
 from pytest_hwparity.report.drift.reading import Row, StoredTest
 from pytest_hwparity.report.page import figure
@@ -19,7 +19,7 @@ MISSING = "a check is missing"
 _OTHER_FORM = "the format or shape of the result changed"
 
 
-class Change(NamedTuple):
+class Movement(NamedTuple):
     """`section` is a list of the diff, or one of its counts. The greatest `weight` is the example."""
 
     section: str
@@ -30,7 +30,7 @@ class Change(NamedTuple):
     folded: bool = False
 
 
-def check_changes(old: StoredTest, new: StoredTest, *, same_seed: bool, digests: bool) -> list[Change]:
+def check_changes(old: StoredTest, new: StoredTest, *, same_seed: bool, digests: bool) -> list[Movement]:
     """`digests` says whether both reports have them."""
     random = "random" in (old.examples, new.examples)
     same_draws = same_seed and not random
@@ -44,7 +44,7 @@ def check_changes(old: StoredTest, new: StoredTest, *, same_seed: bool, digests:
     # Rows count the checks whatever their inputs, and name them even if the entries are folded.
     stopped = stages_lost(old, new)
     lost = [
-        Change("no_longer_ran", MISSING, _where(label), count, count)
+        Movement("no_longer_ran", MISSING, _where(label), count, count)
         for label, count in _fewer(old, new, same_draws).items()
         if label[0] not in stopped
     ]
@@ -81,15 +81,15 @@ def _fewer(old: StoredTest, new: StoredTest, same_draws: bool) -> dict[Label, in
     return {label: count for label, count in (before - after).items() if not (uneven and after[label])}
 
 
-def _entries(test: StoredTest, folded: bool) -> list[Entry]:
+def _entries(test: StoredTest, folded: bool) -> list[DigestEntry]:
     return list(fold(test.entries, {}).values()) if folded and not test.folded else test.entries
 
 
-def _question(entry: Entry) -> object:
+def _question(entry: DigestEntry) -> object:
     return entry.against, entry.output, entry.inputs, entry.expected, entry.passed
 
 
-def _by_digests(old: StoredTest, new: StoredTest, same_draws: bool, trusted: bool) -> Iterator[Change]:
+def _by_digests(old: StoredTest, new: StoredTest, same_draws: bool, trusted: bool) -> Iterator[Movement]:
     folded = old.folded or new.folded
     before = _entries(old, folded)
     # Several checks can share their inputs, and a bare assertion has none.
@@ -106,13 +106,13 @@ def _by_digests(old: StoredTest, new: StoredTest, same_draws: bool, trusted: boo
     for entry in before:
         usual[_question(entry)] = max(usual[_question(entry)], entry.steps)
 
-    def where(entry: Entry) -> str:
+    def where(entry: DigestEntry) -> str:
         return f"{entry.against} ({entry.checks:,} in it)" if folded else _where(entry.label)
 
-    def other_inputs(entry: Entry, what: str) -> Change:
+    def other_inputs(entry: DigestEntry, what: str) -> Movement:
         if same_draws:
-            return Change("inputs_changed", what, where(entry), entry.checks)
-        return Change("not_compared", checks=entry.checks)
+            return Movement("inputs_changed", what, where(entry), entry.checks)
+        return Movement("not_compared", checks=entry.checks)
 
     for was, now in paired.pairs:
         same_actual, same_expected = was.actual == now.actual, was.expected == now.expected
@@ -122,24 +122,24 @@ def _by_digests(old: StoredTest, new: StoredTest, same_draws: bool, trusted: boo
         growth = now.steps - was.steps if now.steps != was.steps else 0
         worst_before = usual[_question(was)] if was.inputs else was.steps
         if was.inputs is None and not (trusted or (same_actual and same_expected)):
-            yield Change("not_compared", checks=was.checks)
+            yield Movement("not_compared", checks=was.checks)
         elif was.passed != now.passed:
             section, what = ("fixes", "now passes") if now.passed else ("new_failures", "now fails")
-            yield Change(section, what, errors)
+            yield Movement(section, what, errors)
         elif was.inputs is None and not same_expected and (folded or (was.repeatable and not same_actual)):
             yield other_inputs(was, "both sides changed, with no inputs on record")
         elif same_actual and same_expected:
-            yield Change("same", checks=was.checks)
+            yield Movement("same", checks=was.checks)
         elif was.form and now.form and was.form != now.form:
             forms = "" if folded else f", {was.form} -> {now.form}"
-            yield Change("moved", _OTHER_FORM, errors + forms, was.checks)
+            yield Movement("moved", _OTHER_FORM, errors + forms, was.checks)
         elif was.repeatable and now.repeatable:
             what = "the result" if same_expected else "the reference" if same_actual else "both sides"
-            yield Change("moved", f"the bits of {what} moved", errors, was.checks, growth)
+            yield Movement("moved", f"the bits of {what} moved", errors, was.checks, growth)
         elif _clearly_worse(worst_before, now.steps, now.size):
-            yield Change("moved", "the error is clearly worse", errors, was.checks, growth)
+            yield Movement("moved", "the error is clearly worse", errors, was.checks, growth)
         else:
-            yield Change("no_worse", checks=was.checks)
+            yield Movement("no_worse", checks=was.checks)
 
     replaced = Paired(paired.gone, paired.added, lambda entry: entry.label)
     for was, _ in replaced.pairs:
@@ -148,10 +148,10 @@ def _by_digests(old: StoredTest, new: StoredTest, same_draws: bool, trusted: boo
         if folded or not same_draws:
             yield other_inputs(was, "other inputs from the same seed")
         else:
-            yield Change("no_longer_ran", MISSING, where(was))
+            yield Movement("no_longer_ran", MISSING, where(was))
 
 
-def _by_figures(old: StoredTest, new: StoredTest, same_draws: bool) -> Iterator[Change]:
+def _by_figures(old: StoredTest, new: StoredTest, same_draws: bool) -> Iterator[Movement]:
     """Without digests: the worst errors of each row, assuming that a seed gives the same inputs."""
     # Only a kernel that may vary has its second call judged as the first was.
     varies = any(
@@ -161,18 +161,20 @@ def _by_figures(old: StoredTest, new: StoredTest, same_draws: bool) -> Iterator[
     paired = Paired[Row](old.rows, new.rows, lambda row: (row.label, row.passed))
     for was, now in paired.pairs:
         if not (same_draws and was.figures and now.figures and was.count == now.count):
-            yield Change("not_compared", checks=was.count)
+            yield Movement("not_compared", checks=was.count)
             continue
         shown = zip(("mismatches", "max_abs", "rms"), was.figures, now.figures, strict=True)
         moved = [f"{name} {_from_to(*two)}" for name, *two in shown if not math.isclose(*two, rel_tol=1e-6)]
         example = ", ".join([_where(was.label), *moved])
         if was.form != now.form:
-            change = Change("moved", _OTHER_FORM, f"{example}, {was.form} -> {now.form}")
+            change = Movement("moved", _OTHER_FORM, f"{example}, {was.form} -> {now.form}")
         elif varies or not was.passed:
             worse = _clearly_worse(was.steps, now.steps, now.size)
-            change = Change("moved", "the error is clearly worse", example) if worse else Change("no_worse")
+            change = (
+                Movement("moved", "the error is clearly worse", example) if worse else Movement("no_worse")
+            )
         else:
-            change = Change("moved", "the error moved", example) if moved else Change("no_worse")
+            change = Movement("moved", "the error moved", example) if moved else Movement("no_worse")
         yield change._replace(checks=was.count)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_hwparity.report.digests import DIGITS, Entry, Label, in_steps
+from pytest_hwparity.report.digests import DIGITS, DigestEntry, Label, in_steps
 from pytest_hwparity.report.folder import PAGE, REPORT, read_report_file
 from pytest_hwparity.results import Status, reached
 from pytest_hwparity.tensors.formats import FORMATS
@@ -59,7 +59,7 @@ class StoredTest:
     stages: dict[str, Status] = field(default_factory=dict)
     not_run: str = ""
     rows: list[Row] = field(default_factory=list)
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[DigestEntry] = field(default_factory=list)
     folded: bool = False
     examples: str | None = None
     #: The shape as the id spells it, if a strategy drew it, and whether the marker also lists it.
@@ -178,8 +178,8 @@ def _row(row: _Object) -> Row:
     return Row(*head, figures, steps, metrics.count("size"), form)
 
 
-def _entry(entry: _Object, forms_of_rows: dict[Label, str]) -> Entry:
-    return Entry(
+def _entry(entry: _Object, forms_of_rows: dict[Label, str]) -> DigestEntry:
+    return DigestEntry(
         *_label(entry),
         inputs=None if entry.get("inputs", str, _NONE) is None else entry.digest("inputs"),
         actual=entry.digest("actual"),

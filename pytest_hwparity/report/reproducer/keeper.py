@@ -16,7 +16,7 @@ from pytest_hwparity.checks.attempt import Attempt
 from pytest_hwparity.device import DeviceError, error_chain
 from pytest_hwparity.numerics.listeners import listening
 from pytest_hwparity.report.reproducer.files import Draft, WrittenAhead
-from pytest_hwparity.report.reproducer.source import Finder, Source
+from pytest_hwparity.report.reproducer.source import Finder, ScriptSource
 from pytest_hwparity.report.reproducer.writer import Earlier, Writer, script_of
 
 #: Of an earlier call's inputs, and how many shapes of such calls are kept.
@@ -101,7 +101,7 @@ class Keeper:
             return writer.of_failure().within(self._limit)
 
     def _writer(self, attempt: Attempt) -> Writer:
-        return Writer(attempt, Source(self._finder), *self._before.get(attempt, ([], [])))
+        return Writer(attempt, ScriptSource(self._finder), *self._before.get(attempt, ([], [])))
 
     def close(self) -> None:
         with self._lock, suppress(OSError):

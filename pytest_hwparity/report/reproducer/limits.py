@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pytest_hwparity.checks.attempt import Slot
-from pytest_hwparity.checks.limits.judge import Judge
+from pytest_hwparity.checks.limits.judge import RoundingLimit
 from pytest_hwparity.numerics.comparison import MADE_BY_ACCEPT, Comparison, TensorComparison
 from pytest_hwparity.numerics.criteria import (
     Bitwise,
@@ -23,20 +23,20 @@ from pytest_hwparity.numerics.criteria import (
     Rule,
     Ulp,
 )
-from pytest_hwparity.report.reproducer.source import Source
+from pytest_hwparity.report.reproducer.source import ScriptSource
 from pytest_hwparity.tensors.formats import FORMATS, Array, Format, format_of
 from pytest_hwparity.tensors.trees import map_leaves, named_leaves
 
 
 def limit_lines(
-    source: Source, criterion: Criterion, expected: Any, actual: Any, inputs: Mapping[str, Array]
+    source: ScriptSource, criterion: Criterion, expected: Any, actual: Any, inputs: Mapping[str, Array]
 ) -> list[str]:
     """`actual` is what the kernel gave, if anything. Default tolerances depend on its formats."""
     want, got = named_leaves(expected), {} if actual is None else named_leaves(actual)
     lines = ["want = {", *(f"    {n!r}: {source.expected(x, n)}," for n, x in want.items()), "}"]
     lines.append("require_shapes(got, want)")
     formats = {name: format_of(getattr(got.get(name), "dtype", x.dtype)) for name, x in want.items()}
-    if isinstance(criterion, Judge):
+    if isinstance(criterion, RoundingLimit):
         likely = {format_of(x.dtype) for x in inputs.values()}
         rules = [
             (
@@ -101,7 +101,7 @@ def _pair(fmt: Format, expected: Array, rule: Rule) -> TensorComparison:
     return TensorComparison(np.broadcast_to(np.zeros((), fmt.dtype), expected.shape), expected, rule.peak)
 
 
-def _fixed(source: Source, rule: Rule, pair: TensorComparison) -> str:
+def _fixed(source: ScriptSource, rule: Rule, pair: TensorComparison) -> str:
     """The function of script.py that does as `rule` does, and its arguments. Empty if there is none."""
 
     def written(function: str, **limits: Any) -> str:
@@ -129,7 +129,13 @@ def _fixed(source: Source, rule: Rule, pair: TensorComparison) -> str:
 
 
 def _from_reference(
-    source: Source, judge: Judge, name: str, given: Format, own: Format, inputs: set[Format], was_given: bool
+    source: ScriptSource,
+    judge: RoundingLimit,
+    name: str,
+    given: Format,
+    own: Format,
+    inputs: set[Format],
+    was_given: bool,
 ) -> str:
     """Limits depend on the result's format. Where the kernel gave none that may be, the coarsest is taken."""
     usual = (

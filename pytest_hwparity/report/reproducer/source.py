@@ -76,7 +76,7 @@ class Finder:
         return Found()
 
 
-class Source:
+class ScriptSource:
     """For one script."""
 
     def __init__(self, finder: Finder) -> None:

@@ -16,7 +16,7 @@ from pytest_hwparity.family import installed
 from pytest_hwparity.report.reproducer import script
 from pytest_hwparity.report.reproducer.files import Draft
 from pytest_hwparity.report.reproducer.limits import limit_lines
-from pytest_hwparity.report.reproducer.source import Source, describe
+from pytest_hwparity.report.reproducer.source import ScriptSource, describe
 from pytest_hwparity.tensors.formats import Array
 
 
@@ -39,7 +39,7 @@ def script_of(kind: type[Device]) -> ModuleType | None:
 
 class Writer:
     def __init__(
-        self, attempt: Attempt, source: Source, settings: Sequence[str], earlier: Sequence[Earlier]
+        self, attempt: Attempt, source: ScriptSource, settings: Sequence[str], earlier: Sequence[Earlier]
     ) -> None:
         self._attempt, self._source, self._settings, self._earlier = attempt, source, settings, earlier
         self._invocation, self._part = attempt.invocation, script_of(type(attempt.device))

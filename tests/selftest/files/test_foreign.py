@@ -13,12 +13,12 @@ from ml_dtypes import bfloat16
 
 from pytest_hwparity.files import foreign
 from pytest_hwparity.files.readers import read_file
-from pytest_hwparity.files.stored import BadFile, Layout
+from pytest_hwparity.files.stored import BadFile, RawLayout
 from tests.selftest.files.test_readers import X, assert_same, load, saved
 
 
 def assert_holds(path, wanted):
-    stored = read_file(path, Layout())
+    stored = read_file(path, RawLayout())
     assert list(stored) == list(wanted)
     for name, tensor in stored.items():
         assert_same(tensor.load(), np.asarray(wanted[name]))

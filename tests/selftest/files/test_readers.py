@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from pytest_hwparity.files import npy
 from pytest_hwparity.files.readers import read_file
 from pytest_hwparity.files.safetensors import encode, read_facts
-from pytest_hwparity.files.stored import BadFile, Layout
+from pytest_hwparity.files.stored import BadFile, RawLayout
 from pytest_hwparity.tensors.formats import FORMATS
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -32,7 +32,7 @@ ARRAYS = {
 
 
 def load(path, dtype=None, shape=None):
-    return {name: found.load() for name, found in read_file(path, Layout.parse(dtype, shape)).items()}
+    return {name: found.load() for name, found in read_file(path, RawLayout.parse(dtype, shape)).items()}
 
 
 def saved(save, *arrays, **named):
@@ -103,7 +103,7 @@ def test_the_spellings_of_a_shape(tmp_path, shape):
 @pytest.mark.parametrize("shape", ["", "4,,6", "4.0,6", "-4,-6", "-1,-1", "four"])
 def test_what_is_no_shape(shape):
     with pytest.raises(ValueError, match="give whole numbers"):
-        Layout.parse(None, shape)
+        RawLayout.parse(None, shape)
 
 
 def npy_header(shape):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from pytest_hwparity.files import text
 from pytest_hwparity.files.readers import read_file
-from pytest_hwparity.files.stored import BadFile, Layout, Stored
+from pytest_hwparity.files.stored import BadFile, RawLayout, Stored
 from pytest_hwparity.tensors.formats import FORMATS
 
 TABLE = [[1.5, -2], [1234.25, 0.125]]
@@ -17,7 +17,7 @@ def read(tmp_path_factory):
 
     def read(content, **layout):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_file(path, Layout(**layout))[""]
+        return read_file(path, RawLayout(**layout))[""]
 
     return read
 

@@ -9,7 +9,7 @@ import pytest
 from gfloat import RoundMode, round_float
 from gfloat.formats import format_info_bfloat16, format_info_binary16, format_info_binary32
 
-from pytest_hwparity.operators.fingerprint import PROBES, Probe
+from pytest_hwparity.operators.fingerprint import PROBES, Experiment
 from pytest_hwparity.tensors.formats import FORMATS
 from tests.selftest.operators.software import Software
 
@@ -135,12 +135,12 @@ OF_NUMPY = [
 @pytest.mark.parametrize("dtype", INFO)
 @pytest.mark.parametrize(("probe", "arithmetic", "answer"), ANSWERS)
 def test_a_probe_reads_the_arithmetic(probe, arithmetic, answer, dtype):
-    assert Probe(probe, FORMATS[dtype].name)(Machine(dtype, **arithmetic).device())["answer"] == answer
+    assert Experiment(probe, FORMATS[dtype].name)(Machine(dtype, **arithmetic).device())["answer"] == answer
 
 
 @pytest.mark.parametrize(("probe", "replaced", "answer"), OF_NUMPY)
 def test_a_probe_reads_a_changed_numpy(probe, replaced, answer):
-    assert Probe(probe, "float32")(Software(**replaced))["answer"] == answer
+    assert Experiment(probe, "float32")(Software(**replaced))["answer"] == answer
 
 
 def test_every_probe_is_seen_to_give_two_answers():
@@ -154,4 +154,4 @@ def test_a_device_that_computes_nothing_gets_no_plausible_answer(probe):
         ["add", "multiply", "minimum", "multiply_add", "astype"], lambda x, *_: np.zeros(x.shape, "f4")
     )
     device = Software(**zeros, matmul=lambda a, b: np.zeros((len(a), len(a)), "f4"))
-    assert Probe(probe, "float32")(device)["answer"].endswith("gives 0.0 where exactly 3 is right")
+    assert Experiment(probe, "float32")(device)["answer"].endswith("gives 0.0 where exactly 3 is right")

@@ -22,8 +22,8 @@ from typing import Any
 
 from pytest_hwparity.cli.arguments import add_timeout
 from pytest_hwparity.cli.output import show, write
-from pytest_hwparity.families.torch.generated.pairs import EXIT_CODES, Job, Pair, Verdict, find_pairs
-from pytest_hwparity.families.torch.generated.source import Source
+from pytest_hwparity.families.torch.generated.pairs import EXIT_CODES, FilePair, Job, Verdict, find_pairs
+from pytest_hwparity.families.torch.generated.source import SizedFile
 from pytest_hwparity.files.versions import FORMAT_VERSION
 
 _HEADLINES = {
@@ -115,7 +115,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if 1 in codes else max(codes)
 
 
-def _job(arguments: argparse.Namespace, pairs: Sequence[Pair]) -> Job:
+def _job(arguments: argparse.Namespace, pairs: Sequence[FilePair]) -> Job:
     """Refuses a misspelt option here, before any pair has run."""
     from pytest_hwparity.checks.limits import float_format
     from pytest_hwparity.checks.verify.search import parts_left_out
@@ -128,10 +128,11 @@ def _job(arguments: argparse.Namespace, pairs: Sequence[Pair]) -> Job:
         float_format("intermediates", arguments.intermediates)
     except (TypeError, ValueError) as error:
         raise ValueError(str(error).replace("`without`", "--without")) from None
-    settings, names = dict(arguments.set), {}
+    settings = dict(arguments.set)
+    names: dict[str, None] = {}
     for problem in {pair.problem for pair in pairs if pair.problem and settings}:
         with suppress(SyntaxError, ValueError):  # its own verdict will say so
-            names |= dict.fromkeys(Source(problem).names)
+            names |= dict.fromkeys(SizedFile(problem).names)
     if unknown := settings.keys() - names:
         raise ValueError(
             f"--set {min(unknown)}: the problem assigns only {', '.join(sorted(names)) or 'nothing'}"

@@ -51,14 +51,15 @@ class Verdict:
     coverage: dict[str, AxisCoverage] = field(default_factory=dict)
 
 
-class Pair(NamedTuple):
+class FilePair(NamedTuple):
     name: str
     problem: Path | None
     candidate: Path | None
 
     def verdict(self) -> Verdict:
         """The verdict before anything has run."""
-        verdict = Verdict(self.name, *(str(path) if path else None for path in self[1:]))
+        problem, candidate = (str(path) if path else None for path in self[1:])
+        verdict = Verdict(self.name, problem, candidate)
         if not self.candidate:
             verdict.reason = "no candidate has this problem's name or number"
         elif not self.problem:
@@ -66,16 +67,16 @@ class Pair(NamedTuple):
         return verdict
 
 
-def find_pairs(problems: Path, candidates: Path) -> list[Pair]:
+def find_pairs(problems: Path, candidates: Path) -> list[FilePair]:
     """Every Python file on either side is in some pair, so that none is passed over in silence."""
     asked, given = _files(problems), _files(candidates)
     pairs = [
-        Pair(name, problems if problems.is_file() else _problem_for(name, asked), path)
+        FilePair(name, problems if problems.is_file() else _problem_for(name, asked), path)
         for name, path in given.items()
     ]
     if candidates.is_dir():
         answered = {pair.problem for pair in pairs}
-        pairs += [Pair(name, path, None) for name, path in asked.items() if path not in answered]
+        pairs += [FilePair(name, path, None) for name, path in asked.items() if path not in answered]
     return sorted(pairs, key=lambda pair: list(_in_natural_order(pair.name)))
 
 

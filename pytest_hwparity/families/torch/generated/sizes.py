@@ -14,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from pytest_hwparity.families.torch.generated.source import Size, Source
+from pytest_hwparity.families.torch.generated.source import Size, SizedFile
 from pytest_hwparity.guard.memory import growing_by_at_most
 from pytest_hwparity.tensors.trees import named_leaves
 
@@ -31,7 +31,7 @@ _SHRINK_A_BATCH, _SHRINK_A_WEIGHT = 64, 0.5
 _FEWEST_IN_A_GROUP = 4
 
 
-class _Placing(TorchFunctionMode):
+class _Placing(TorchFunctionMode):  # type: ignore[misc]
     """Overrides a device that the problem names itself, and notes the largest tensor."""
 
     def __init__(self, device: str) -> None:
@@ -101,8 +101,8 @@ def _half(size: int) -> int:
 
 
 @dataclass
-class Shrinker:
-    source: Source
+class SizeChooser:
+    source: SizedFile
     settings: Mapping[str, Any]
     _measured: dict[tuple[int, ...], _Measure | None] = field(default_factory=dict)
 
@@ -195,7 +195,7 @@ class Shrinker:
 
     def _moves(self, sizes: Sizes) -> Iterator[list[Size]]:
         """Sizes to halve together, the best first. Equal ones stay equal where they can."""
-        least = {_SHRINK_A_BATCH: 4}
+        least: dict[float, int] = {_SHRINK_A_BATCH: 4}
         free = [size for size, urgency in self._urgency.items() if sizes[size] >= least.get(urgency, 16)]
         counts = [count for count in self._counts if sizes[count] >= 4]
         for size in sorted(free, key=lambda size: -sizes[size] * self._urgency[size]):

@@ -25,7 +25,7 @@ class Size(NamedTuple):
         return self.name or f"the number {self.written}"
 
 
-class Source:
+class SizedFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._tree = ast.parse(path.read_bytes(), str(path))

@@ -22,8 +22,8 @@ from pytest_hwparity.device import Device, DeviceUnavailable, error_chain
 from pytest_hwparity.families.torch import triton
 from pytest_hwparity.families.torch.framework import Torch
 from pytest_hwparity.families.torch.generated.pairs import Job, Verdict, Word
-from pytest_hwparity.families.torch.generated.sizes import FITS, MOST, Shrinker, Sizes, placed_on
-from pytest_hwparity.families.torch.generated.source import Source
+from pytest_hwparity.families.torch.generated.sizes import FITS, MOST, SizeChooser, Sizes, placed_on
+from pytest_hwparity.families.torch.generated.source import SizedFile
 from pytest_hwparity.families.torch.generated.weights import share_weights
 from pytest_hwparity.numerics.errors import ParityError
 from pytest_hwparity.results import Observer, with_coverage
@@ -94,7 +94,7 @@ class Judging:
         verdict, job = self._verdict, self._job
         self._step("while reading the files", "no verdict")
         self._problem, self._candidate = (
-            Source(Path(str(path))) for path in (verdict.problem, verdict.candidate)
+            SizedFile(Path(str(path))) for path in (verdict.problem, verdict.candidate)
         )
         self._step("while running the problem", "no verdict")
         self._settings = {name: value for name, value in job.settings.items() if name in self._problem.names}
@@ -124,9 +124,9 @@ class Judging:
             verdict.verdict = "proves nothing"
             verdict.reason = "the problem's output is the same for every input" if constant else weak
 
-    def _sizes(self) -> tuple[Shrinker, Sizes]:
+    def _sizes(self) -> tuple[SizeChooser, Sizes]:
         try:
-            shrinker = Shrinker(self._problem, self._settings)
+            shrinker = SizeChooser(self._problem, self._settings)
         except AttributeError as error:
             if error.name in _PROBLEM_NAMES:
                 raise _NoVerdict(f"{self._problem.path} defines no {error.name}") from None
@@ -216,7 +216,7 @@ class Judging:
                 expected, judge = FromReference(most_work=1e9).expect(reference, example.arrays)
             except TooMuchWork:
                 return all(torch.equal(x, first[name]) for name, x in outputs(inputs).items())
-            return judge.evaluate(map_leaves(to_numpy, first), expected).passed
+            return bool(judge.evaluate(map_leaves(to_numpy, first), expected).passed)
 
         if not is_unmoved_by(lambda x: x):
             return False

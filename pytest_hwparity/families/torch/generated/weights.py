@@ -77,7 +77,7 @@ def _tensors_of(model: Any) -> dict[str, Any]:
 
 
 def _holds(own: Any, weight: Any) -> bool:
-    return own.numel() == weight.numel() and torch.equal(own.cpu().flatten(), weight.flatten().to(own.dtype))
+    return bool(torch.equal(own.cpu().flatten(), weight.flatten().to(own.dtype)))
 
 
 def share_weights(candidate: Any, reference: Any) -> tuple[Any, Any, list[str]]:

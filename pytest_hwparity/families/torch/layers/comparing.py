@@ -22,23 +22,24 @@ from pytest_hwparity.families.torch.layers.models import FIRST, CallKey, Model
 from pytest_hwparity.families.torch.layers.pairing import ROOT, pair_with_model, pair_with_saved
 from pytest_hwparity.families.torch.layers.precisions import (
     QUANTISED,
-    Precision,
+    ModuleFormats,
     is_per_channel,
     stored_formats,
     weight_only,
 )
 from pytest_hwparity.families.torch.layers.rounding import Rounding, Variation, as_kept
 from pytest_hwparity.families.torch.layers.tape import (
+    CallRecorder,
     Crossing,
     Follower,
     Frame,
     Meeting,
-    Recorder,
     Role,
     Tape,
 )
 from pytest_hwparity.families.torch.layers.values import Kept, Place, Store, array_of, dotted, tensors_in
 from pytest_hwparity.tensors.formats import Array
+from pytest_hwparity.words import some
 
 _PLAIN = Variation()
 #: An index that hangs on a near tie changes in one of these.
@@ -78,7 +79,7 @@ class Finding:
         return layer.local / layer.limit if layer.limit else math.inf * layer.over if layer.over else 0.0
 
 
-class Comparison:
+class ModuleComparison:
     """`findings` has one for each module that could be judged, by the name that pairs it."""
 
     def __init__(
@@ -88,7 +89,7 @@ class Comparison:
         self._limits = ErrorLimits.of(options)
         self._reference = reference if isinstance(reference, Model) else None
         self._following = self._reference or model
-        model.run(recorder := Recorder(store, model.device))
+        model.run(recorder := CallRecorder(store, model.device))
         self.tape = recorder.tape
         self._order = {key: index for index, key in enumerate(self.tape)}
         if isinstance(reference, Model):
@@ -99,13 +100,13 @@ class Comparison:
         own = self._formats(model, self.tape)
         others = self._formats(reference, {}) if isinstance(reference, Model) else {}
         #: The narrowest that the model computes in.
-        self.precision = Precision.narrowest(set().union(*own.values()))
+        self.precision = ModuleFormats.narrowest(set().union(*own.values()))
         self._precisions = self._precisions_of({name: own[name] | others.get(name, set()) for name in own})
         #: Only the follower's module is quantised, so its rounding cannot be added to it.
         self._opaque = {
             name
             for name, precision in self._precisions.items()
-            if precision.weights and not (self._reference and Precision.narrowest(own[name]).weights)
+            if precision.weights and not (self._reference and ModuleFormats.narrowest(own[name]).weights)
         }
         self._ties: set[Crossing] = set()
         self._unlucky: dict[Crossing, Kept] = {}
@@ -136,8 +137,8 @@ class Comparison:
             formats.get(name, set()).update(recorded.formats - {"int8", "uint8"})  # an image is no weight
         return formats
 
-    def _precisions_of(self, formats: Mapping[str, set[str]]) -> dict[str, Precision]:
-        precisions = {name: Precision.narrowest(names) for name, names in formats.items()}
+    def _precisions_of(self, formats: Mapping[str, set[str]]) -> dict[str, ModuleFormats]:
+        precisions = {name: ModuleFormats.narrowest(names) for name, names in formats.items()}
         modules = self._model.modules
         leaves = [
             name for name, each in precisions.items() if each.weights and not children_of(modules[name])
@@ -160,8 +161,8 @@ class Comparison:
     def _run_rounding(self, follower: Follower, names: Collection[str], variation: Variation = _PLAIN) -> Any:
         """The follower's modules of these names round as the model's do."""
 
-        def precision() -> Precision | None:
-            name = follower.running and follower.running.call.key[0]
+        def precision() -> ModuleFormats | None:
+            name = follower.running.call.key[0] if follower.running else None
             return self._precisions[name] if name is not None and name in names else None
 
         if variation is _PLAIN and not self._opaque.isdisjoint(names):
@@ -324,8 +325,8 @@ class Comparison:
                 if found.misled_by and name in again and not again[name].layer.over:
                     caller, words = found.misled_by
                     module = self._model.modules[caller]
-                    moved = {"name": self._model.titles[module], "kind": type(unwrapped(module)).__name__}
-                    found.layer = replace(found.layer, **moved, detail=words)
+                    title, kind = self._model.titles[module], type(unwrapped(module)).__name__
+                    found.layer = replace(found.layer, name=title, kind=kind, detail=words)
                     self.findings[name] = again[name]
                     if caller not in self.findings or found.excess > self.findings[caller].excess:
                         self.findings[caller] = found
@@ -391,9 +392,9 @@ class Comparison:
                 break
         called = {key[0] for key in children}
         if skipped := [child for child in self.pairing.uncalled if child in called]:
-            yield f"the model does not call {_some(skipped)}, and the reference does"
+            yield f"the model does not call {some(skipped, 3)}, and the reference does"
         if unmatched := [child for child in self.unmatched if self._parent_of(child) == name]:
-            yield f"it is judged together with {_some(unmatched)}"
+            yield f"it is judged together with {some(unmatched, 3)}"
 
     def _parent_of(self, name: str) -> str:
         while name and (name := name.rpartition(".")[0]) not in self.findings:
@@ -419,10 +420,6 @@ def _hides_whole_rows(argument: tuple[Place, Kept]) -> bool:
         return False
     mask = kept.load()
     return bool((mask <= -1e4 if is_float(mask) else mask == 0).all(-1).any())
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _misled_by(frame: Frame) -> tuple[str, str] | None:

@@ -46,7 +46,7 @@ def compiler_of(module: nn.Module) -> Compiler | None:
     """What compiled it, by `torch.compile(module)`, `module.compile()` or `torch.compile(module.forward)`."""
     for function in (vars(module).get(_CALL), getattr(module.forward, "__func__", module.forward)):
         if hasattr(function, "get_compiler_config"):
-            return inspect.getclosurevars(function).nonlocals.get("self")  # type: ignore[arg-type]
+            return inspect.getclosurevars(function).nonlocals.get("self")
     return None
 
 

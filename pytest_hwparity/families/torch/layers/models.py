@@ -23,14 +23,14 @@ FIRST = "input"
 
 
 @dataclass(frozen=True)
-class Signature:
+class ForwardSignature:
     positional: tuple[str, ...] = ()
     names: frozenset[str] = frozenset()
     defaults: Mapping[str, Any] = field(default_factory=dict)
     takes_args: bool = False
 
     @classmethod
-    def of(cls, module: nn.Module) -> Signature:
+    def of(cls, module: nn.Module) -> ForwardSignature:
         try:
             parameters = inspect.signature(unwrapped(module).forward).parameters.values()
         except (TypeError, ValueError):  # TorchScript's methods have none
@@ -51,16 +51,16 @@ class Signature:
 
 
 @dataclass
-class Call:
+class ModuleCall:
     key: CallKey
     module: nn.Module
-    signature: Signature
+    signature: ForwardSignature
     #: By name. What a listener puts here, the module is given.
     arguments: dict[str, Any]
 
 
-class Listener(Protocol):
-    def __call__(self, call: Call, run: Callable[[], Any]) -> Any:
+class CallListener(Protocol):
+    def __call__(self, call: ModuleCall, run: Callable[[], Any]) -> Any:
         """Make the call with `run`, and give its result or another."""
 
 
@@ -93,7 +93,7 @@ class Model:
         self.modules: dict[str, nn.Module] = dict(_named(root))
         #: A shared module goes by its first name, as in `named_modules`.
         self.titles = {module: name for name, module in reversed(self.modules.items())}
-        self._signatures = {module: Signature.of(module) for module in self.titles}
+        self._signatures = {module: ForwardSignature.of(module) for module in self.titles}
         #: The compiled modules. The calls inside them are out of sight.
         self.compiled = {m: compiler for m in self.titles if (compiler := internals.compiler_of(m))}
         #: If set, the modules to compile, in place of those that the user compiled.
@@ -117,7 +117,7 @@ class Model:
                     own, positional=positional, names=own.names.union(positional[1:])
                 )
 
-    def run(self, listener: Listener, mode: AbstractContextManager[Any] | None = None) -> Any:
+    def run(self, listener: CallListener, mode: AbstractContextManager[Any] | None = None) -> Any:
         """One call, on a copy of the inputs. Every run starts from the same state and random numbers."""
         inputs = copied(self._inputs, self._converted)
         with ExitStack() as stack:
@@ -165,7 +165,10 @@ class Model:
 
 class _Interceptor:
     def __init__(
-        self, names: dict[nn.Module, list[str]], signatures: dict[nn.Module, Signature], listener: Listener
+        self,
+        names: dict[nn.Module, list[str]],
+        signatures: dict[nn.Module, ForwardSignature],
+        listener: CallListener,
     ) -> None:
         self.names, self._signatures, self._listener = names, signatures, listener
         self._counts: Counter[str] = Counter()
@@ -175,7 +178,7 @@ class _Interceptor:
         name, signature = self._name(module), self._signatures[module]
         spelt = {signature.name(key): key for key in (*range(len(args)), *kwargs)}
         arguments = dict(zip(spelt, (*args, *kwargs.values()), strict=True))
-        call = Call((name, self._counts[name]), module, signature, arguments)
+        call = ModuleCall((name, self._counts[name]), module, signature, arguments)
 
         def run() -> Any:
             given = {spelt.get(key, key): value for key, value in call.arguments.items()}

@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from pytest_hwparity.blame.errors import is_float, relative_error
-from pytest_hwparity.families.torch.layers.models import FIRST, Call, CallKey, Model
+from pytest_hwparity.families.torch.layers.models import FIRST, CallKey, Model, ModuleCall
 from pytest_hwparity.families.torch.layers.tape import A_TENSOR, Tape, fits, same_kind
 from pytest_hwparity.families.torch.layers.values import Kept, Place, array_of, dotted, tensors_in
 from pytest_hwparity.tensors.formats import Array
@@ -48,7 +48,7 @@ def pair_with_model(tape: Tape, reference: Model, whole: Collection[str]) -> Pai
     """Runs the reference once, as it is. The modules inside those that are `whole` are not paired."""
     pairing, counts = Pairing(tape), Counter[str]()
 
-    def survey(call: Call, run: Callable[[], Any]) -> Any:
+    def survey(call: ModuleCall, run: Callable[[], Any]) -> Any:
         name, recorded = call.key[0], tape.get(call.key)
         counts[name] += 1
         given = sum(isinstance(value, Tensor) for value in call.arguments.values())

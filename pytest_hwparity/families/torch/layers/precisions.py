@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.ao.quantization import ObserverBase
 
 from pytest_hwparity.families.torch.layers.internals import children_of, own_state, unwrapped
-from pytest_hwparity.families.torch.layers.models import FIRST, Call, Model
+from pytest_hwparity.families.torch.layers.models import FIRST, Model, ModuleCall
 from pytest_hwparity.families.torch.layers.values import tensors_in
 
 #: Significand bits, by the name that reports use.
@@ -32,7 +32,7 @@ _NAMES = {dtype: name for name, dtypes in _DTYPES.items() for dtype in dtypes.sp
 
 
 @dataclass(frozen=True)
-class Precision:
+class ModuleFormats:
     floats: str = "f32"
     #: The format of its weights, if they are quantised. The next two are as coarse as they come, by default.
     weights: str = ""
@@ -43,7 +43,7 @@ class Precision:
         return self.weights or self.floats
 
     @classmethod
-    def narrowest(cls, names: Collection[str]) -> Precision:
+    def narrowest(cls, names: Collection[str]) -> ModuleFormats:
         """`names` may be those of dtypes."""
         names = {_NAMES.get(name.removeprefix("torch."), name) for name in names}
         return cls(
@@ -90,7 +90,7 @@ def weight_only(model: Model, names: Collection[str]) -> set[str]:
     waiting = {name for name in names if not _is_torchs_own(model.modules[name])}
     linear = set()
 
-    def probe(call: Call, run: Callable[[], Any]) -> Any:
+    def probe(call: ModuleCall, run: Callable[[], Any]) -> Any:
         name, x, result = call.key[0], call.arguments.get(FIRST), run()
         if name in waiting and all(
             isinstance(each, Tensor) and each.is_floating_point() for each in (x, result)

@@ -13,9 +13,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pytest_hwparity.checks.limits.trials import Kind
 from pytest_hwparity.families.torch.device import float32_modes
-from pytest_hwparity.families.torch.layers.precisions import FLOATS, QUANTISED, Precision
+from pytest_hwparity.families.torch.layers.precisions import FLOATS, QUANTISED, ModuleFormats
 from pytest_hwparity.families.torch.layers.values import Kept
-from pytest_hwparity.families.torch.shadows import _Mode, _traits
+from pytest_hwparity.families.torch.modes import Resolving
+from pytest_hwparity.families.torch.traits import traits_of
 from pytest_hwparity.tensors.formats import format_of
 
 #: The bits of a float32 product, in each of the modes that torch may be allowed.
@@ -60,13 +61,13 @@ def as_kept(tensor: Tensor, kept: Kept) -> Tensor:
     return clipped if (clipped != rounded).float().mean() <= _MOST_CLIPPED else rounded
 
 
-class Rounding(_Mode):
+class Rounding(Resolving):
     """Rounds the operands of each operator of `model` to `precision()`, unless that is None."""
 
     def __init__(
         self,
         model: nn.Module,
-        precision: Callable[[], Precision | None],
+        precision: Callable[[], ModuleFormats | None],
         device: torch.device,
         variation: Variation,
     ) -> None:
@@ -85,7 +86,7 @@ class Rounding(_Mode):
             yield
 
     def _dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        traits, precision = _traits(op), self._precision()
+        traits, precision = traits_of(op), self._precision()
         if precision is None or traits.is_free or traits.kind in (Kind.CAST, Kind.COMPARE):
             return op(*args, **kwargs)
         is_packed = op.namespace == "quantized"
@@ -104,7 +105,7 @@ class Rounding(_Mode):
         written = {at for at, _ in traits.written}
         return op(*(value if at in written else rounded(value) for at, value in enumerate(args)), **kwargs)
 
-    def _quantised(self, tensor: Tensor, precision: Precision, operator: str) -> Tensor:
+    def _quantised(self, tensor: Tensor, precision: ModuleFormats, operator: str) -> Tensor:
         is_weight, bits = _address(tensor) in self._weights, QUANTISED[precision.weights]
         if not (is_weight or precision.quantises_inputs):
             return tensor

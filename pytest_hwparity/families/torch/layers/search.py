@@ -18,11 +18,11 @@ from pytest_hwparity.blame.judging import Layer
 from pytest_hwparity.blame.outputs import OutputCheck
 from pytest_hwparity.blame.search import assert_judged
 from pytest_hwparity.device import DeviceInfo
-from pytest_hwparity.families.torch.layers.comparing import Comparison, Finding, TorchOptions
+from pytest_hwparity.families.torch.layers.comparing import Finding, ModuleComparison, TorchOptions
 from pytest_hwparity.families.torch.layers.internals import children_of, survives_copying, unwrapped
 from pytest_hwparity.families.torch.layers.models import Model, devices_of, floating_dtype
 from pytest_hwparity.families.torch.layers.pairing import ROOT, output_name
-from pytest_hwparity.families.torch.layers.precisions import FLOATS, QUANTISED, Precision, stored_formats
+from pytest_hwparity.families.torch.layers.precisions import FLOATS, QUANTISED, ModuleFormats, stored_formats
 from pytest_hwparity.families.torch.layers.values import Store
 from pytest_hwparity.report.page import require_extra
 from pytest_hwparity.tensors.convert import type_name
@@ -153,10 +153,10 @@ class _Search:
             {found.layer.name: found.layer for found in ranked}.values(), key=lambda layer: layer.port
         )
 
-    def _compare(self) -> Comparison:
-        return Comparison(self._model, self._reference, self._options, self._store)
+    def _compare(self) -> ModuleComparison:
+        return ModuleComparison(self._model, self._reference, self._options, self._store)
 
-    def _explained(self, comparison: Comparison) -> dict[str, Finding]:
+    def _explained(self, comparison: ModuleComparison) -> dict[str, Finding]:
         wrong, draw = comparison.wrong(), bool(self._options.html)
         worst_first = sorted(wrong, key=lambda name: -wrong[name].layer.local)
         for name in worst_first[: _MOST_DRAWN if draw else MOST_EXPLAINED]:
@@ -231,7 +231,7 @@ def _without_fast_path() -> Iterator[None]:
 
 
 def _output_check(
-    comparison: Comparison, options: TorchOptions, tested: dict[str, Any], reference: dict[str, Any]
+    comparison: ModuleComparison, options: TorchOptions, tested: dict[str, Any], reference: dict[str, Any]
 ) -> OutputCheck:
     root, expected = comparison.tape[ROOT], comparison.pairing.outputs
     return OutputCheck(
@@ -248,7 +248,7 @@ def _output_check(
     )
 
 
-def _described(model: Model, precision: Precision) -> dict[str, Any]:
+def _described(model: Model, precision: ModuleFormats) -> dict[str, Any]:
     return {
         "model": "compiled " * (model.root in model.compiled) + type(unwrapped(model.root)).__name__,
         "asked": f"torch:{model.device}",
@@ -260,14 +260,14 @@ def _described(model: Model, precision: Precision) -> dict[str, Any]:
 
 def _about_reference(reference: Reference, given: Any) -> dict[str, Any]:
     if isinstance(reference, Model):
-        return _described(reference, Precision.narrowest(stored_formats(reference.root)))
+        return _described(reference, ModuleFormats.narrowest(stored_formats(reference.root)))
     return {
         "model": "a dict" if isinstance(given, Mapping) else os.fspath(given),
         "asked": "named activations",
     }
 
 
-def _nothing_to_compare(comparison: Comparison, reference: Reference) -> str:
+def _nothing_to_compare(comparison: ModuleComparison, reference: Reference) -> str:
     if isinstance(reference, Model):
         return "nothing to compare: the two models return no tensor in the same place"
     reasons = [f"{name} ({reason})" for name, reason in comparison.unmatched.items()]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from pytest_hwparity.families.torch.layers.models import FIRST, Call, CallKey, Signature
+from pytest_hwparity.families.torch.layers.models import FIRST, CallKey, ForwardSignature, ModuleCall
 from pytest_hwparity.families.torch.layers.values import (
     Kept,
     Place,
@@ -38,7 +38,7 @@ class Recorded:
     """One call of a module."""
 
     module: nn.Module
-    signature: Signature
+    signature: ForwardSignature
     #: Its arguments that are None, numbers, strings or `A_TENSOR`.
     plain: dict[str, Any]
     given: dict[Place, Kept]
@@ -53,7 +53,7 @@ class Recorded:
 Tape = dict[CallKey, Recorded]
 
 
-def plain_arguments(call: Call) -> dict[str, Any]:
+def plain_arguments(call: ModuleCall) -> dict[str, Any]:
     return {
         name: A_TENSOR if isinstance(value, Tensor) else value
         for name, value in call.arguments.items()
@@ -87,7 +87,7 @@ class _Watched:
         return {place: x for place, x in now if x is not self.tensors.get(place) or self.overwritten(x)}
 
 
-class Recorder:
+class CallRecorder:
     """A listener that changes nothing."""
 
     def __init__(self, store: Store, device: torch.device) -> None:
@@ -96,7 +96,7 @@ class Recorder:
         self._running: list[Recorded] = []
         self._seen = WeakTensorKeyDictionary()
 
-    def __call__(self, call: Call, run: Callable[[], Any]) -> Any:
+    def __call__(self, call: ModuleCall, run: Callable[[], Any]) -> Any:
         watched = _Watched(call.arguments)
         recorded = Recorded(call.module, call.signature, plain_arguments(call), self._new(watched.tensors))
         if torch.amp.is_autocast_available(self._device_type) and torch.is_autocast_enabled(
@@ -129,7 +129,7 @@ class Recorder:
 class Frame:
     """A running call of the follower that is paired with a recorded one."""
 
-    call: Call
+    call: ModuleCall
     recorded: Recorded
     caller: Frame | None
     #: The plain arguments that differ, each with its recorded value and the follower's.
@@ -173,7 +173,7 @@ class Follower:
         #: The caller of each call.
         self.callers: dict[CallKey, str] = {}
 
-    def __call__(self, call: Call, run: Callable[[], Any]) -> Any:
+    def __call__(self, call: ModuleCall, run: Callable[[], Any]) -> Any:
         caller, recorded = self.running, self._tape.get(call.key)
         if caller:
             self.callers[call.key] = caller.call.key[0]
@@ -186,7 +186,7 @@ class Follower:
         finally:
             self.running = caller
 
-    def _is_paired(self, call: Call, recorded: Recorded) -> bool:
+    def _is_paired(self, call: ModuleCall, recorded: Recorded) -> bool:
         own, kept = call.arguments.get(FIRST), recorded.given.get((FIRST,))
         misfit = isinstance(own, Tensor) and kept is not None and (own.is_nested or not fits(own, kept))
         return call.key[0] in self._paired and not misfit
@@ -241,7 +241,7 @@ class Follower:
         return value
 
 
-def _differences(call: Call, recorded: Recorded) -> dict[str, tuple[Any, Any]]:
+def _differences(call: ModuleCall, recorded: Recorded) -> dict[str, tuple[Any, Any]]:
     """Only of arguments that the follower's module takes. Its defaults are its own affair."""
     own = plain_arguments(call)
     names = (own.keys() | recorded.plain.keys()) & (call.signature.names | own.keys())

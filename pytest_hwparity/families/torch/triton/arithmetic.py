@@ -44,7 +44,7 @@ def bits_of(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
-class Arithmetic(InterpreterBuilder):  # type: ignore[misc]
+class RoundingBuilder(InterpreterBuilder):  # type: ignore[misc]
     def __init__(self, launches: Launches) -> None:
         super().__init__()
         self.launches = launches

@@ -16,8 +16,9 @@ import triton
 from triton.runtime.interpreter import TensorHandle, _interpreter
 
 from pytest_hwparity.device import DeviceError, NotSimulated
-from pytest_hwparity.families.torch.triton.arithmetic import Arithmetic, bits_of, numpy_dtype
+from pytest_hwparity.families.torch.triton.arithmetic import RoundingBuilder, bits_of, numpy_dtype
 from pytest_hwparity.tensors.formats import Array
+from pytest_hwparity.words import counted
 
 __tracebackhide__ = True
 
@@ -65,7 +66,7 @@ def kernel_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}: {frame.f_code.co_name}"
 
 
-class CheckedMemory(Arithmetic):
+class CheckedMemory(RoundingBuilder):
     def begin_launch(self, arguments: list[Argument]) -> None:
         self._arguments = arguments
         self._stores: dict[tuple[Argument, Any], list[_Store]] = defaultdict(list)
@@ -176,8 +177,8 @@ class CheckedMemory(Arithmetic):
         stray = [address for address in addresses.tolist() if not own.start <= address <= own.end - size]
         offset, length = own.offset(stray[0]), own.offset(own.end)
         message = (
-            f"{kernel_line()} {verb} {own.name} at offset {offset:,}, outside its {length:,} "
-            f"element{'s' * (length != 1)}; {len(stray):,} of {addresses.size:,} lanes stray, "
+            f"{kernel_line()} {verb} {own.name} at offset {offset:,}, outside its "
+            f"{counted(length, 'element')}; {len(stray):,} of {addresses.size:,} lanes stray, "
             f"in program {self.grid_idx}"
         )
         wrapped = ["that is 2^32 short of an element: an offset overflowed int32"]

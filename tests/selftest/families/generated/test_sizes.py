@@ -6,8 +6,8 @@ from tests.selftest.families.generated.files import save
 
 pytest.importorskip("torch")
 
-from pytest_hwparity.families.torch.generated.sizes import SMALL, Shrinker
-from pytest_hwparity.families.torch.generated.source import Source
+from pytest_hwparity.families.torch.generated.sizes import SMALL, SizeChooser
+from pytest_hwparity.families.torch.generated.source import SizedFile
 
 PROBLEM = """
 import numpy as np
@@ -37,7 +37,7 @@ def shrunk(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def run(making, **settings):
-        shrinker = Shrinker(Source(save(tmp_path / "p.py", PROBLEM.replace("INPUT", making))), settings)
+        shrinker = SizeChooser(SizedFile(save(tmp_path / "p.py", PROBLEM.replace("INPUT", making))), settings)
         sizes = shrinker.shrunk()
         assert shrinker.cost(sizes) <= SMALL
         return {str(size): value for size, value in sizes.items()}
@@ -69,5 +69,5 @@ def test_what_is_derived_from_a_setting_follows_it(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     path = tmp_path / "p.py"
     path.write_bytes("a = b = 64\r\nc, d = 32, a * 2  # größe\r\n".encode("utf-8-sig"))
-    module = Source(path).run({}, {"a": 5, "c": [1, 2]})
+    module = SizedFile(path).run({}, {"a": 5, "c": [1, 2]})
     assert (module.a, module.b, module.c, module.d) == (5, 64, [1, 2], 10)

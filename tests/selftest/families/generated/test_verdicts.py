@@ -9,7 +9,7 @@ from tests.selftest.families.generated.files import HUGE, NORM, RIGHT, candidate
 torch = pytest.importorskip("torch")
 
 from pytest_hwparity.families.torch.device import TorchDevice  # noqa: E402
-from pytest_hwparity.families.torch.generated.pairs import Job, Pair  # noqa: E402
+from pytest_hwparity.families.torch.generated.pairs import FilePair, Job  # noqa: E402
 from pytest_hwparity.families.torch.generated.verdict import Judging  # noqa: E402
 from pytest_hwparity.results import Observer  # noqa: E402
 
@@ -23,7 +23,7 @@ def judge(tmp_path, monkeypatch):
 
     def run(problem, new, **job):
         files = save(tmp_path / "problem.py", problem), save(tmp_path / "candidate.py", new)
-        verdict = Pair("candidate.py", *files).verdict()
+        verdict = FilePair("candidate.py", *files).verdict()
         Judging(verdict, Job(**job), TorchDevice(TorchDevice.find("cpu")), Observer(), lambda: None).run()
         return verdict
 

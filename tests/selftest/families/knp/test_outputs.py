@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_hwparity.families.knp.outputs import first_difference
-from pytest_hwparity.files.stored import Layout
+from pytest_hwparity.files.stored import RawLayout
 
 
 @pytest.fixture
@@ -10,7 +10,7 @@ def differ(tmp_path):
         files = {name: tmp_path / f"{name}{suffix}" for name in ("cpu", "cuda")}
         for path, data in zip(files.values(), (left, right), strict=True):
             path.write_bytes(data)
-        return first_difference(files, Layout.parse(dtype, shape), 2)
+        return first_difference(files, RawLayout.parse(dtype, shape), 2)
 
     return differ
 

@@ -7,7 +7,7 @@ import pytest
 
 from pytest_hwparity import assert_bitwise
 from pytest_hwparity.families.rocm import CompileError, compiling
-from pytest_hwparity.families.rocm.compiling import Source
+from pytest_hwparity.families.rocm.compiling import KernelSource
 
 ANSWER = '#include "outer.h"\n// caf\u00e9\n__global__ void answer(int* out) { *out = INNER + OFFSET; }\n'
 
@@ -42,7 +42,7 @@ def test_the_cache_follows_flags_and_nested_headers(host, project, tmp_path, mon
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_encodings(tmp_path, encoding):
     (tmp_path / "a.hip").write_bytes(ANSWER.encode(encoding))
-    assert Source.of(tmp_path / "a.hip", ["answer"]).text.replace("\ufffd", "\u00e9") == ANSWER
+    assert KernelSource.of(tmp_path / "a.hip", ["answer"]).text.replace("\ufffd", "\u00e9") == ANSWER
 
 
 @pytest.mark.parametrize(("text", "flags"), [("#include HEADER\n", []), ("{}", ["-include", "a.h"])])
@@ -50,7 +50,7 @@ def test_what_cannot_be_followed_is_never_taken_from_the_cache(tmp_path, monkeyp
     monkeypatch.setenv("HWPARITY_CACHE_DIR", str(tmp_path))
     builds = []
     for _ in range(2):
-        compiling.built(Source.of(text, ["a"], flags), None, builds.append)
+        compiling.built(KernelSource.of(text, ["a"], flags), None, builds.append)
     assert len(builds) == 2
 
 

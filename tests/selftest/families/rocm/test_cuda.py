@@ -7,7 +7,7 @@ import pytest
 from pytest_hwparity import DeviceUnavailable
 from pytest_hwparity.device import pci_card
 from pytest_hwparity.families.rocm import CallFailed, CompileError, RocmDevice, gpus, rtc
-from pytest_hwparity.families.rocm.compiling import NATIVE, Source
+from pytest_hwparity.families.rocm.compiling import NATIVE, KernelSource
 from pytest_hwparity.families.rocm.rtc import compile_for_nvidia
 from pytest_hwparity.families.rocm.runtime import CALLS
 from tests.rocm import encoder, test_launches
@@ -40,7 +40,9 @@ int cuGetErrorName(int status, const char** name) { return *name = "CUDA_ERROR_O
     ids=["encoder", "launches"],
 )
 def test_nvrtc_builds_the_suite_and_agrees_on_every_parameter(host, source, names, threads):
-    program = compile_for_nvidia(Source.of(source, names, "-ffp-contract=off -mwavefrontsize64"), "sm_90")
+    program = compile_for_nvidia(
+        KernelSource.of(source, names, "-ffp-contract=off -mwavefrontsize64"), "sm_90"
+    )
     assert program.image.startswith(b"\x7fELF")
     for nvidia, kernel in zip(program.kernels, host.compile(source, names), strict=True):
         assert [p.size for p in nvidia.parameters] == [p.size for p in kernel.signature.parameters]
@@ -49,7 +51,7 @@ def test_nvrtc_builds_the_suite_and_agrees_on_every_parameter(host, source, name
 
 def test_nvrtc_errors_show_the_log():
     with pytest.raises(CompileError, match=r'kernel\.hip\(1\): error: identifier "oops"'):
-        compile_for_nvidia(Source.of("__global__ void a() { oops; }", ["a"]), "sm_90")
+        compile_for_nvidia(KernelSource.of("__global__ void a() { oops; }", ["a"]), "sm_90")
 
 
 def test_no_driver(monkeypatch, tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_hwparity import DeviceUnavailable
 from pytest_hwparity.families.rocm import gpus, runtime
 from pytest_hwparity.families.rocm.rtc_worker import calls_of
-from pytest_hwparity.families.rocm.runtime import CALLS, Address, Call
+from pytest_hwparity.families.rocm.runtime import CALLS, Address, RuntimeFunction
 from tests.selftest.families.rocm.conftest import compile_cpp, needed
 
 HIP_HEADERS = "#include <hip/hip_runtime_api.h>\n#include <hip/hiprtc.h>\n"
@@ -118,7 +118,9 @@ def test_cuda(tmp_path, nvrtc):
 
 
 def test_a_wrong_width_or_constant_would_show(tmp_path, monkeypatch):
-    monkeypatch.setitem(CALLS, "allocate", Call("hipMalloc", "", (ctypes.POINTER(Address), ctypes.c_int)))
+    monkeypatch.setitem(
+        CALLS, "allocate", RuntimeFunction("hipMalloc", "", (ctypes.POINTER(Address), ctypes.c_int))
+    )
     monkeypatch.setattr(runtime, "STREAM_NON_BLOCKING", 0)
     functions, constants = table("hip", "hiprtc")
     found = declared(tmp_path, needed(hip_headers), HIP_HEADERS, functions, constants)

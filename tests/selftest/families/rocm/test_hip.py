@@ -21,7 +21,7 @@ from pytest_hwparity.families.rocm import (
     gpus,
 )
 from pytest_hwparity.families.rocm.code_object import CodeObject, program_for, read_code_objects
-from pytest_hwparity.families.rocm.compiling import Parameter, Signature, Source
+from pytest_hwparity.families.rocm.compiling import KernelSource, Parameter, Signature
 from pytest_hwparity.families.rocm.gpus import runtime_environment
 from pytest_hwparity.families.rocm.host import host_library
 from pytest_hwparity.families.rocm.rtc import compile_for_amd
@@ -32,11 +32,11 @@ pytestmark = pytest.mark.usefixtures("hip")
 
 
 def encoder_for(architecture):
-    return compile_for_amd(Source.of(encoder.SOURCE, encoder.KERNELS), architecture)
+    return compile_for_amd(KernelSource.of(encoder.SOURCE, encoder.KERNELS), architecture)
 
 
 def launches():
-    return compile_for_amd(Source.of(test_launches.SOURCE, test_launches.NAMES), "gfx1201")
+    return compile_for_amd(KernelSource.of(test_launches.SOURCE, test_launches.NAMES), "gfx1201")
 
 
 def bundle(triple="amdgcn-amd-amdhsa-", **images):
@@ -126,7 +126,7 @@ def test_structs_are_laid_out_as_hiprtc_lays_them_out(host):
     code += "".join(
         f"static_assert(__builtin_offsetof(S, {name}) == {at});\n" for name, at in offsets.items()
     )
-    program = compile_for_amd(Source.of(code + "__global__ void take(S s) {}", ["take"]), "gfx1201")
+    program = compile_for_amd(KernelSource.of(code + "__global__ void take(S s) {}", ["take"]), "gfx1201")
     assert program.kernels[0].parameters == (Parameter(len(data), "value"),)
 
 
@@ -202,7 +202,9 @@ def test_damaged_code_objects_are_refused(host):
 
 def test_hiprtc_errors_show_the_log_and_a_crash_is_survived(tmp_path):
     (tmp_path / "limit.h").write_text("static_assert(LIMIT == 1);")
-    broken = Source.of('#include "limit.h"\n__global__ void a() { oops; }', ["a"], "-DLIMIT=2", tmp_path)
+    broken = KernelSource.of(
+        '#include "limit.h"\n__global__ void a() { oops; }', ["a"], "-DLIMIT=2", tmp_path
+    )
     with pytest.raises(CompileError, match=r"(?s)'2 == 1'.*kernel\.hip:2:\d+: error: .*'oops'"):
         compile_for_amd(broken, "gfx942")
     with pytest.raises(CompileError, match="check that this ROCm release knows gfx9999"):

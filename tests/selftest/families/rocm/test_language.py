@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pytest_hwparity.families.rocm import KernelFault
-from pytest_hwparity.families.rocm.compiling import Source
+from pytest_hwparity.families.rocm.compiling import KernelSource
 from pytest_hwparity.families.rocm.rtc import compile_for_amd
 
 SOURCE = """__global__ void staged(float* y) {
@@ -56,4 +56,4 @@ def test_the_macro_for_dynamic_shared_memory_and_saturation(host, kernels):
 
 
 def test_hiprtc_takes_the_same_source(hip):
-    assert len(compile_for_amd(Source.of(SOURCE, NAMES), "gfx1201").kernels) == len(NAMES)
+    assert len(compile_for_amd(KernelSource.of(SOURCE, NAMES), "gfx1201").kernels) == len(NAMES)

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_hwparity.families.rocm import operators
-from pytest_hwparity.families.rocm.compiling import Source
+from pytest_hwparity.families.rocm.compiling import KernelSource
 from pytest_hwparity.families.rocm.rtc import compile_for_amd
 from pytest_hwparity.operators.cases import select
 
@@ -29,7 +29,7 @@ def test_each_is_offered_only_where_it_builds(host, architecture, offered):
 def test_hiprtc_builds_them(hip):
     dtypes = ("float64", "float16", "bfloat16", "int8", "uint64")
     names = [name for dtype in dtypes for name in operators.row_kernels(dtype).values()]
-    assert len(compile_for_amd(Source.of(operators.ROWS, names), "gfx1201").kernels) == len(names)
+    assert len(compile_for_amd(KernelSource.of(operators.ROWS, names), "gfx1201").kernels) == len(names)
     assert compile_for_amd(
-        Source.of(operators.MATMUL, ["matmul_float16", "matmul_bfloat16"]), "gfx1201"
+        KernelSource.of(operators.MATMUL, ["matmul_float16", "matmul_bfloat16"]), "gfx1201"
     ).kernels

@@ -9,7 +9,7 @@ from pytest_hwparity.checks.judging import Judge
 from pytest_hwparity.checks.verify.example import Example
 from pytest_hwparity.checks.verify.search import Effort, run_verify
 from pytest_hwparity.families.rocm import KernelFault
-from pytest_hwparity.families.rocm.compiling import Source
+from pytest_hwparity.families.rocm.compiling import KernelSource
 from pytest_hwparity.families.rocm.rtc import compile_for_amd
 from pytest_hwparity.results import Observer
 from tests.rocm.test_waves import MATMUL, SOFTMAX, matmul_on, matrices, softmax_on
@@ -82,5 +82,5 @@ def test_a_missing_barrier_after_the_matrix_instruction(host):
 
 @pytest.mark.parametrize("source", [SOFTMAX, MATMUL], ids=["softmax", "matmul"])
 def test_hiprtc_builds_the_same_source_for_gfx1201(hip, source):
-    (kernel,) = compile_for_amd(Source.of(source, [source.stem]), "gfx1201").kernels
+    (kernel,) = compile_for_amd(KernelSource.of(source, [source.stem]), "gfx1201").kernels
     assert kernel.max_threads == 128 and kernel.shared

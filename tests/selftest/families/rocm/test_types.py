@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pytest_hwparity import assert_bitwise
-from pytest_hwparity.families.rocm.compiling import Source
+from pytest_hwparity.families.rocm.compiling import KernelSource
 from pytest_hwparity.families.rocm.rtc import compile_for_amd
 
 FP8 = {
@@ -149,4 +149,4 @@ def test_vector_operators(host):
 
 
 def test_hiprtc_takes_the_same_vector_operators(hip):
-    assert compile_for_amd(Source.of(VECTORS, ["vectors"]), "gfx1201").kernels
+    assert compile_for_amd(KernelSource.of(VECTORS, ["vectors"]), "gfx1201").kernels

@@ -9,7 +9,7 @@ import pytest
 from pytest_hwparity import DeviceUnavailable
 from pytest_hwparity.families.rocm import CompileError, KernelFault, RocmDevice
 from pytest_hwparity.families.rocm import host as host_module
-from pytest_hwparity.families.rocm.compiling import Source
+from pytest_hwparity.families.rocm.compiling import KernelSource
 from pytest_hwparity.families.rocm.rtc import compile_for_amd
 from pytest_hwparity.tensors.formats import FORMATS
 
@@ -221,5 +221,5 @@ def test_without_clang_only_a_source_that_uses_its_vectors_skips(host, monkeypat
 @pytest.mark.parametrize("wave", FLAGS)
 def test_hiprtc_takes_the_same_sources(hip, wave):
     flags = [*matrix_flags(wave), "-DHIP_ENABLE_WARP_SYNC_BUILTINS"]
-    both = Source.of(SOURCE.read_text() + MATRIX, NAMES + FORMS, flags)
+    both = KernelSource.of(SOURCE.read_text() + MATRIX, NAMES + FORMS, flags)
     assert len(compile_for_amd(both, "gfx1201").kernels) == len(NAMES + FORMS)

@@ -1,13 +1,13 @@
 """Which workers may take a test, by what their hosts have."""
 
-from pytest_hwparity.plugin.supervision.scheduling import Need, Plan
+from pytest_hwparity.plugin.supervision.scheduling import Assignment, Need
 
 ABSENT, STAND_IN, HARDWARE = 0, 1, 3
 
 
 def plan(*workers):
     """Each worker gives a (lock, rank, usable) for each test. The tests come in ladders of two."""
-    return Plan(
+    return Assignment(
         {
             seat: [Need(position // 2 * 2, *need) for position, need in enumerate(needs)]
             for seat, needs in enumerate(workers)

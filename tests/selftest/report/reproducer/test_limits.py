@@ -8,7 +8,7 @@ from pytest_hwparity.checks.limits import FromReference
 from pytest_hwparity.numerics.criteria import Bitwise, Close, CloseToPeak, Pcc, Psnr, Ulp
 from pytest_hwparity.report.reproducer import script
 from pytest_hwparity.report.reproducer.limits import limit_lines
-from pytest_hwparity.report.reproducer.source import Finder, Source
+from pytest_hwparity.report.reproducer.source import Finder, ScriptSource
 from pytest_hwparity.tensors.formats import format_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -30,7 +30,7 @@ def results_near(right, dtype, rng):
 
 
 def require_agreement(monkeypatch, criterion, expected, dtype):
-    source, verdicts = Source(Finder(0)), set()
+    source, verdicts = ScriptSource(Finder(0)), set()
     results = list(
         results_near(expected.astype(np.result_type(expected, "float64")), dtype, np.random.default_rng(0))
     )
