@@ -16,7 +16,7 @@ from pytest_hwparity.plugin.options import (
 )
 from pytest_hwparity.plugin.placement import Placement, locate, placement_of, uses_hw
 from pytest_hwparity.plugin.private import TerminalReporter
-from pytest_hwparity.plugin.processes import is_main_process
+from pytest_hwparity.plugin.processes import is_child, is_main_process
 from pytest_hwparity.plugin.summary import results_of
 from pytest_hwparity.results import TestResult
 
@@ -53,7 +53,8 @@ class Promises:
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected.update(placement_of(item).family for item in items if uses_hw(item))
-        getattr(self._config, "workeroutput", {})[_DESELECTED] = sorted(self._deselected)
+        if not is_child(self._config):  # its worker has collected the same tests, and more
+            getattr(self._config, "workeroutput", {})[_DESELECTED] = sorted(self._deselected)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

@@ -33,7 +33,7 @@ def mistakes(words):
         if start := next((n + 1 for n, word in enumerate(inner) if word in PROGRAMS), None):
             yield from mistakes(inner[start - 1 :])
     if program == "make":
-        targets = re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+        targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
         yield from (word for word in arguments[:1] if word not in targets)
     elif program == "tox":
         named = arguments[1].split(",") if arguments[:1] == ["-e"] else []

@@ -79,6 +79,14 @@ def test_what_a_child_leaves_for_xdists_controller_arrives(suite):
     result.stderr.fnmatch_lines(["*WARNING: workeroutput?'pid'? of the child for cpu:0 did not reach*"])
 
 
+def test_deselecting_tests_under_xdist_loses_nothing(suite):
+    suite.write("def test_kept(hw): pass\ndef test_dropped(hw): pass")
+    suite.write("@pytest.mark.knp\ndef test_dropped(hw): pass", name="test_other")
+    result = suite.spawn("-n", "1", "-k", "kept")
+    result.assert_outcomes(passed=1)
+    result.stderr.no_fnmatch_line("*WARNING*")
+
+
 def test_pytest_benchmark_shows_saves_and_judges_a_supervised_test(suite, enable, monkeypatch):
     enable("benchmark")
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # our own, which would turn benchmarks off
