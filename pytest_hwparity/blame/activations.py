@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import os
 import re
 from collections import defaultdict
@@ -10,6 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from pytest_hwparity.blame.errors import ErrorLimits, is_float
 from pytest_hwparity.blame.feeds import feeds_for
 from pytest_hwparity.blame.interface import LayerGraph, Reference
 from pytest_hwparity.blame.judging import Port
@@ -18,6 +22,10 @@ from pytest_hwparity.files.readers import read_file
 from pytest_hwparity.files.stored import RawLayout
 from pytest_hwparity.tensors.convert import to_numpy
 from pytest_hwparity.tensors.formats import Array
+
+_MOST_SIBLINGS = 8
+#: A line passes near fewer points by chance.
+_FEWEST_IN_A_CHANNEL = 4
 
 
 class _Lazy(Mapping[str, Array]):
@@ -57,7 +65,12 @@ class SavedActivations(Reference):
             spec.name: name for spec in graph.signature for name in sorted(spec.names) if name in self._saved
         }
         names = [name for name in self._saved if name not in self._inputs.values()]
-        paired = _by_module(graph, names) | _by_name(graph, names)
+        inside = _layers_by_module(graph)
+        paired = _by_module(graph, inside, names)
+        for folded, into in self._folded(names, paired, inside):
+            paired[folded] = paired.pop(into)
+            names.remove(into)
+        paired |= _by_name(graph, names)
         self._names = {port: name for name, port in paired.items()}
         if not paired:
             some = [graph.names[index] for index, _ in graph.layers[-3:]]
@@ -68,6 +81,29 @@ class SavedActivations(Reference):
         if unused := [name for name in names if name not in paired]:
             more = " and others" * (len(unused) > 5)
             self.notes.append(f"no layer was found for {len(unused):,} saved: {', '.join(unused[:5])}{more}")
+
+    def _folded(
+        self, names: Sequence[str], paired: Collection[str], modules: Collection[str]
+    ) -> list[tuple[str, str]]:
+        """Each module that left no layer as an exporter folded it into a sibling's weights, and that sibling.
+
+        The sibling's layer then gives this module's result, as a convolution does that of its batch norm.
+        """
+        exported = {path[at:] for path in modules for at in range(len(path)) if path[at - 1] == "." or not at}
+        siblings: dict[str, dict[str, int]] = defaultdict(dict)
+        for at, name in enumerate(names):
+            if name in paired:
+                siblings[name.rpartition(".")[0]][name] = at
+        found = []
+        for at, name in ((at, name) for at, name in enumerate(names) if name not in exported):
+            free = siblings[name.rpartition(".")[0]]
+            # A file may not keep the order in which the modules ran.
+            for other in heapq.nsmallest(_MOST_SIBLINGS, free, key=lambda other: abs(free[other] + 0.5 - at)):
+                if _rescales_channels(self._saved[other], self._saved[name]):
+                    found.append((name, other))
+                    del free[other]
+                    break
+        return found
 
     def feeds(self, given: Any, shapes: Shapes, seed: int) -> list[Array]:
         """Those that the activations were computed from. Drawn ones would make every layer wrong."""
@@ -93,13 +129,30 @@ def _by_name(graph: LayerGraph, names: Sequence[str]) -> dict[str, Port]:
     return {name: ports[name] for name in names if name in ports}
 
 
-def _by_module(graph: LayerGraph, names: Sequence[str]) -> dict[str, Port]:
-    """A module's result is the last layer under its path, if all its other layers lead to that one."""
+def _rescales_channels(before: Array, after: Array) -> bool:
+    """Whether `after` is another tensor, made by a gain and an offset for each index of axis 1."""
+    if before.shape != after.shape or before.ndim < 2 or not (is_float(before) and before.size):
+        return False
+    if before.size < _FEWEST_IN_A_CHANNEL * before.shape[1] or np.array_equal(before, after):
+        return False
+    x, y = (np.moveaxis(side, 1, 0).reshape(side.shape[1], -1).astype(float) for side in (before, after))
+    with np.errstate(all="ignore"):
+        dx, dy = (side - side.mean(1, keepdims=True) for side in (x, y))
+        gains = np.nan_to_num((dx * dy).sum(1, keepdims=True) / (dx * dx).sum(1, keepdims=True))
+        return bool(np.abs(dy - gains * dx).mean() < ErrorLimits().rounding(after) * np.abs(y).mean())
+
+
+def _layers_by_module(graph: LayerGraph) -> dict[str, list[Port]]:
     inside: dict[str, list[Port]] = defaultdict(list)
     for port in graph.layers:
         if port[0] in graph.from_values:
             for module in _modules_of(graph.names[port[0]], *graph.tensor_names(port)):
                 inside[module].append(port)
+    return dict(inside)
+
+
+def _by_module(graph: LayerGraph, inside: Mapping[str, list[Port]], names: Sequence[str]) -> dict[str, Port]:
+    """A module's result is the last layer under its path, if all its other layers lead to that one."""
     # OpenVINO names the last layer after its output, so the module before it may not really end there.
     in_modules = {port for ports in inside.values() for port in ports}
     renamed = (port for port in graph.outputs if graph.names[port[0]] in graph.output_names)

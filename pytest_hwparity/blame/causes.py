@@ -18,6 +18,7 @@ Rerun = Callable[[Callable[[Array], Array]], Array | None]
 MOST_EXPLAINED = 3
 #: Any small error that is spread over a tensor looks like these, so its size is no evidence for them.
 _GUESSES = ("lower-precision", "rounding-noise")
+_LINES = ("scale", "offset")
 _NARROW = {"bfloat16": "bfloat16", "float16": "float16 or TF32"}
 _POINTS, _FEWEST_POINTS = 256, 48
 
@@ -43,7 +44,22 @@ def layer_finding(
             cause = (not narrow and _lower_precision(got, want, rerun)) or _other_formula(got, want, operands)
         if cause:
             found["explanations"] = [cause]
+    elif all(cause["id"] in _LINES for cause in found["explanations"]):
+        with np.errstate(all="ignore"):
+            x, y = _sampled(want, got)
+            slope = ((x - x.mean()) * y).sum() / np.square(x - x.mean()).sum()
+            line = y.mean() + slope * (widened(want) - x.mean())
+            # A curve lies near a line too, but what the line leaves over is then smooth.
+            if relative_error(got, line) > limits.rounding(got, want) and _other_formula(got, line, operands):
+                found["explanations"] = list(filter(None, [_other_formula(got, want, operands)]))
     return found
+
+
+def _sampled(*arrays: Array) -> list[Array]:
+    """The same places of each, where all are finite."""
+    places = np.linspace(0, arrays[0].size - 1, min(arrays[0].size, _POINTS), dtype=int)
+    values = [widened(array.flat[places]) for array in arrays]
+    return [one[np.isfinite(values).all(0)] for one in values]
 
 
 def _lower_precision(got: Array, want: Array, rerun: Rerun | None) -> dict[str, str] | None:
@@ -84,10 +100,10 @@ def _other_formula(got: Array, want: Array, operands: Sequence[Array]) -> dict[s
         if operand.shape != got.shape or not is_float(operand) or np.iscomplexobj(operand):
             continue
         # Points far enough apart that no step of a format holds two of them.
-        some = np.linspace(0, got.size - 1, min(got.size, _POINTS), dtype=int)
-        inputs, first = np.unique(widened(operand.flat[some]), return_index=True)
-        errors = widened(got.flat[some[first]]) - widened(want.flat[some[first]])
-        if np.count_nonzero(errors) < _FEWEST_POINTS or not np.isfinite(errors).all():
+        inputs, gave, should = _sampled(operand, got, want)
+        inputs, first = np.unique(inputs, return_index=True)
+        errors = (gave - should)[first]
+        if np.count_nonzero(errors) < _FEWEST_POINTS:
             continue
         if np.abs(np.diff(errors)).mean() < np.abs(errors - np.median(errors)).mean() / 3:
             worst = np.abs(errors).argmax()

@@ -55,10 +55,17 @@ class Layer:
     prefix_error: float | None = None
     detail: str = ""
     finding: dict[str, Any] = field(default_factory=dict)
+    #: Its format explains so much that a layer which gave only zeros would pass too.
+    zeros_would_pass: bool = False
 
     @property
     def over(self) -> bool:
         return self.local > self.limit
+
+
+def excess(error: float, limit: float) -> float:
+    """An error as a multiple of its limit."""
+    return error / limit if limit else math.inf if error else 0.0
 
 
 def judge_layer(
@@ -84,22 +91,25 @@ def judge_layer(
     """
     limits = replace(limits, precisions=(*limits.precisions, precision))
     error, floor = error_of(got, want), limits.rounding(got, want)
-    rounding = floor
+    local, rounding, allowed = max(error), floor, [floor]
     if rounded is not None:
-        if math.isfinite(cost := relative_error(rounded, want)):
+        if math.isfinite(max(cost := error_of(rounded, want))):
             # Measured rounding replaces the allowance for an unknown layer, down to one step of the format.
             least = limits.precision(got, want).nudge if floor and limits.is_narrow(got, want) else floor
-            rounding = max(least, OVER_ROUNDED * cost)
+            allowed = [max(least, OVER_ROUNDED * measure) for measure in cost]
+            # Each measure has its own limit: outliers can make int8 ruin the mean, and still spare the peak.
+            local, rounding = max(zip(error, allowed, strict=True), key=lambda pair: excess(*pair))
     elif precision == "int8" and floor:
         rounding = max(floor, _INT8)
     # In float32, a comparison or an index sees the very values that the reference's did.
     rounds = is_float(want) or quantiser or limits.is_narrow(*operands)
-    if rerun and rounds and rounding < max(error) < math.inf and any(map(_may_be_rounded, operands)):
+    if rerun and rounds and rounding < local < math.inf and any(map(_may_be_rounded, operands)):
         nudge = limits.precision(got, want, *operands).nudge
         rounding = max(rounding, _magnified_rounding(got, error, floor, nudge, rerun, quantiser))
     # A loose tolerance does not excuse a layer, whose error may grow on its way to the outputs.
     limit = min(rounding, math.inf if limits.tolerance is None else limits.tolerance)
-    layer = Layer(name, kind, max(error), accumulated, limit, rounding)
+    layer = Layer(name, kind, local, accumulated, limit, rounding)
+    layer.zeros_would_pass = min(*allowed, limit) >= 1
     if explain and layer.over:
         layer.finding = layer_finding(got, want, limits, operands, rerun, draw)
     return layer

@@ -144,8 +144,8 @@ class OutputCheck:
         }
         if error.mean > _MOST_DRIFT:
             self.notes.append(
-                f'output "{self.keys[index]}" is off by {error.mean:.0%} on average: no layer is at fault, '
-                "but the format is too coarse for this model"
+                f'output "{self.keys[index]}" is off by {error.mean:.0%} on average: rounding explains the '
+                "error of every layer, so the format is too coarse for this model"
             )
 
     def refuse_hollow_pass(self) -> None:

@@ -192,7 +192,7 @@ def _details(layer: dict[str, Any]) -> Iterator[str]:
     if "prefix_error" in layer:
         yield f"off by {_error(layer['prefix_error'])} as the only output of a prefix"
     if layer["includes"]:
-        yield f"runs together with {_some(layer['includes'])}"
+        yield f"runs together with {_some(layer['includes'][::-1])}"  # the nearest first
 
 
 def write_layers_page(path: Path, report: dict[str, Any]) -> None:

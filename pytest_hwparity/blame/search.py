@@ -16,6 +16,7 @@ from pytest_hwparity.blame.report import assert_passed, new_report, summary_of, 
 from pytest_hwparity.blame.saving import make_way, save_layer
 from pytest_hwparity.blame.steps import StepFailed, Steps
 from pytest_hwparity.report.page import require_extra
+from pytest_hwparity.words import some
 
 #: Reads the model and the reference that the options name.
 OpenSides = Callable[[ModelOptions, Steps], tuple[Tested, Reference]]
@@ -128,6 +129,8 @@ def _conclude(report: dict[str, Any], check: OutputCheck, found: _Blame, layers:
         raise ValueError("nothing to compare: no tensor of the reference has the shape of its layer")
     if passed:
         check.refuse_hollow_pass()
+    if passed and (unjudged := [layer.name for layer in layers if layer.zeros_would_pass]):
+        check.weaknesses.append(f"the format is so coarse that zeros would pass for {some(unjudged, 8)}")
     report |= {"passed": passed, "fault": found.fault, "reference": check.reference, "outputs": check.results}
     report |= verdict_fields(layers, found.layers)
     report["notes"] += [*check.notes, *check.weaknesses]

@@ -26,6 +26,7 @@ from pytest_hwparity.files.stored import BadFile, RawLayout, Stored
 from pytest_hwparity.tensors.convert import is_instance, to_numpy
 from pytest_hwparity.tensors.formats import FORMATS, Array, format_of
 from pytest_hwparity.tensors.trees import branches, child_name
+from pytest_hwparity.words import some
 
 #: Before this release a file could run code even under `weights_only`: CVE-2025-32434 and CVE-2026-24747.
 SAFE_TORCH = Version("2.10")
@@ -52,6 +53,7 @@ def _reading(where: object, kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         said = " ".join(str(error).split())[:300] or type(error).__name__
+        said = "it is empty or cut short" if isinstance(error, EOFError) else said
         raise BadFile(f"{where} cannot be read as {kind}: {said}") from None
 
 
@@ -68,8 +70,7 @@ def _collect(path: Path, entries: Iterable[tuple[str, Stored | None]]) -> dict[s
             raise BadFile(f'{path} has two tensors named "{name}"; rename one')
     if not others:
         return tensors
-    listed = ", ".join(others[:8]) + f" and {len(others) - 8:,} more" * (len(others) > 8)
-    note = f"{path}: these hold no numbers, and were not compared: {listed}"
+    note = f"{path}: these hold no numbers, and were not compared: {some(others, 8)}"
     return {name: replace(tensor, notes=(*tensor.notes, note)) for name, tensor in tensors.items()}
 
 

@@ -21,6 +21,8 @@ Line = tuple[int, str]
 Row = tuple[int, list[str]]
 
 _MISSING = re.compile(r"#N/A|#[A-Z/0]+[!?]|(?i:n/?a|null|none|true|false)$")
+# A spreadsheet spells its errors in the user's language, and fills a cell that it cannot show with #.
+_ROW_WITH_AN_ERROR = re.compile(r'#(#*|[^\W\d][^\s,;|]*)[,;|\t]"?[-+.]?\d')
 # What C on Windows prints.
 _WINDOWS_SPECIAL = re.compile(r"([-+]?)(?:1\.#(INF|IND|[QS]NAN)0*(?:e\+0+)?|nan\(\w*\))", re.I)
 _WORD = re.compile(r"[^\W\d_eEj]")
@@ -90,6 +92,10 @@ def _is_number(cell: str) -> bool:
     return _number(cell) is not None or _number(cell, ",") is not None
 
 
+def _is_comment(line: str) -> bool:
+    return line.startswith("#") and not (_MISSING.match(line) or _ROW_WITH_AN_ERROR.match(line))
+
+
 class _Table:
     """Finds a file's delimiter, headings and decimal mark, and says what it passed over."""
 
@@ -131,11 +137,11 @@ class _Table:
             raise BadFile(not_utf8)
         lines = list(enumerate(text.rstrip("\x1a\n").split("\n"), 1))
         self._first_blank = next((number for number, line in lines if not line.strip()), 0)
-        return [
-            (number, line)
-            for number, line in lines
-            if (start := line.lstrip()) and (not start.startswith("#") or _MISSING.match(start))
-        ]
+        comments = {number for number, line in lines if _is_comment(line.lstrip())}
+        lines = [(number, line) for number, line in lines if line.strip() and number not in comments]
+        if among_rows := [number for number in comments if lines and number > lines[0][0]]:
+            self.notes.append(f"lines that start with # were passed over, first at line {min(among_rows)}")
+        return lines
 
     def _find_delimiter(self) -> str:
         """From the lines of numbers alone, since a title may hold anything. "" stands for spaces."""
@@ -267,6 +273,8 @@ def _no_number(cell: str, column: int) -> str:
         return f"column {column} is empty; write nan if that is what it means"
     if _is_number(cell):
         return f"{cell!r:.60} in column {column} has another decimal mark than the numbers before it"
+    if cell.startswith("#"):
+        return f"{cell!r:.60} in column {column} is a spreadsheet's error; write nan if that is what it means"
     return f"{cell!r:.60} in column {column} is not a number; a line that is no data can start with #"
 
 

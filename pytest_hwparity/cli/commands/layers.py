@@ -8,6 +8,7 @@ input.
 from __future__ import annotations
 
 import argparse
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
         name: value for name, value in vars(arguments).items() if name in ModelOptions.__dataclass_fields__
     }
     options = ModelOptions(**shared, shapes=shapes_of(arguments.shape))
-    family, _, device = arguments.device.partition(":")
+    family, _, device = re.sub(r"^(\w+),", _with_its_cpu, arguments.device).partition(":")
     if (family := family.strip().lower()) not in installed():
         family, device = _DEFAULT_FAMILY, arguments.device
     elif family == "cpu" and not device:  # OpenVINO's, not the family of that name
@@ -69,6 +70,11 @@ def run(arguments: argparse.Namespace) -> int:
         write_layers_page(arguments.html, report)
     show(report, layer_lines(report), arguments.json)
     return 0 if report["passed"] else 1
+
+
+def _with_its_cpu(start: re.Match[str]) -> str:
+    """Settings may follow a runtime's name at once, as in `onnxruntime,optimization=none`."""
+    return start[0] if start[1].lower() not in set(installed()) - {"cpu"} else f"{start[1]}:CPU,"
 
 
 def _blame(options: ModelOptions, family: str, device: str, steps: Steps) -> dict[str, Any]:

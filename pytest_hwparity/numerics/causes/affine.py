@@ -14,6 +14,7 @@ from pytest_hwparity.tensors.formats import Array
 SHORTEST_LINE = 8
 # Truncated inputs also shrink a product, but that leaves a sixth of its squared error.
 MOST_LEFT = 1 / 16
+_MORE_THAN_ROUNDING = 0.02
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def scale_and_offset(diff: Diff) -> list[Cause]:
     for line in lines:
         explains = misfit(line) <= max(misfit(Line()) / 4, min(rounding, misfit(Line()) / 2))
         if explains and (scope := _tested(diff, line, finite, 2 if line is both else 1)):
-            causes += _described(line, values, scope)
+            causes += _described(line, values, scope, diff.grid)
     return causes
 
 
@@ -142,12 +143,15 @@ def _follows_expected(diff: Diff, predicted: Values, parameters: int) -> bool:
     return rounding_apart and (actual.size >= 32 or _rms(predicted.error / unit) <= variation / 3)
 
 
-def _described(line: Line, values: Values, scope: str) -> list[Cause]:
+def _described(line: Line, values: Values, scope: str, grid: Grid) -> list[Cause]:
     gain = f"{line.gain:.6g} times " if line.gain != 1 else ""
     if line.gain != 1 and abs(line.gain - 1) < 1e-3:
         gain = f"(1 {'+' if line.gain > 1 else '-'} {abs(line.gain - 1):.3g}) times "
     offset = f" {'plus' if line.offset > 0 else 'minus'} {abs(line.offset):.6g}" if line.offset else ""
-    evidence = f"actual is {gain}expected{offset} in {scope}, up to rounding"
+    beyond_a_step = np.maximum(np.abs(line.applied_to(values).error) - grid.step(values.actual), 0)
+    left = beyond_a_step.mean() / np.abs(values.actual).mean()
+    fit = f"give or take {left:.0%}" if left > _MORE_THAN_ROUNDING else "up to rounding"
+    evidence = f"actual is {gain}expected{offset} in {scope}, {fit}"
     effects = {"scale": abs(line.gain - 1) * np.abs(values.expected).mean(), "offset": abs(line.offset)}
     return [
         Cause(name, evidence) for name in sorted(effects, key=lambda name: -effects[name]) if effects[name]

@@ -1,12 +1,13 @@
 """One layer's verdict and cause. Each layer is a numpy function, so no runtime is needed."""
 
 import math
+from functools import partial
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from pytest_hwparity import ParityError
+from pytest_hwparity import ParityError, WeakCheckWarning, compare
 from pytest_hwparity.blame.errors import ErrorLimits, error_of
 from pytest_hwparity.blame.judging import judge_layer
 from pytest_hwparity.blame.options import Options
@@ -39,6 +40,31 @@ def test_one_huge_activation_hides_no_fault():
     x[0, 0] = 3000
     layer = judged(lambda x: bf16(x + 0.5), lambda x: x, x, "bf16")
     assert error_of(x + 0.5, x).worst < layer.limit < layer.local
+
+
+def test_rounding_that_ruins_the_mean_does_not_excuse_the_peak():
+    want = X.copy()
+    want[0, 0] = 500
+    rounded = np.round(want / 2) * 2
+    judge = partial(judge_layer, "layer", "Kind", want=want, limits=ErrorLimits(), rounded=rounded)
+    assert error_of(rounded, want).mean > 0.5
+    assert not judge(got=np.round(want / 2.1) * 2.1).over
+    assert judge(got=0 * want).over and judge(got=rounded * 1.1).over
+
+
+def test_a_layer_whose_rounding_would_excuse_zeros_makes_a_weak_pass():
+    layer = judge_layer("coarse", "Kind", 0 * X, X, ErrorLimits(), rounded=X / 2)
+    side = {"model": "m", "asked": "cpu", "device": "cpu", "precision": "f32"}
+    check = OutputCheck(["y"], {0: X}, {0: X}, Options(), side, side)
+    with pytest.warns(WeakCheckWarning, match="zeros would pass for coarse"):
+        assert_judged(check, [layer], Options())
+
+
+def test_a_curve_that_lies_near_a_line_is_another_formula():
+    softsign = judged(lambda x: x / (1 + abs(x)), np.tanh, X[:8, :64])
+    assert causes(softsign) == ["other-formula"]
+    assert causes(judged(lambda x: np.tanh(x) * np.float32(0.7), np.tanh)) == ["scale"]
+    assert "give or take" in compare(X / (1 + abs(X)), np.tanh(X)).explanations[0].evidence
 
 
 @pytest.mark.parametrize("lowest", [-np.inf, -65504])

@@ -115,6 +115,19 @@ def test_saved_activations_pair_by_module(device, blame, write, tmp_path, suffix
     assert (first["name"], first["includes"]) == ("/block/act/Mul", ["/block/act/Sigmoid"])
 
 
+@pytest.mark.parametrize("order", [list, sorted])
+def test_a_norm_that_was_folded_into_a_layer_is_that_layers_reference(device, blame, write, order):
+    gains = np.linspace(1, 2, 32, dtype=np.float32)
+    normed = X * 2 * gains
+    saved = {"x": X, "conv": X * 2, "bn": normed, "act": np.tanh(normed), "y": -np.sin(np.tanh(normed))}
+    saved = {name: saved[name] for name in order(saved)}
+    body = '["/conv/Mul"] a = Mul(x, w)  ["/act/Tanh"] b = Tanh(a)  ["/head/Sin"] c = Sin(b)  y = Neg(c)'
+    report = device.check_layers(write("good", body, w=2 * gains), reference=saved)
+    assert not report["notes"] and all(layer["local"] < 1e-5 for layer in report["layers"])
+    assert blame(write("bad", body, w=2.1 * gains), saved)["blamed"] == ["/conv/Mul"]
+    assert blame(write("lost", body, w=2), saved)["blamed"] == ["/conv/Mul"]
+
+
 def test_a_module_that_is_called_twice_is_not_paired(device, write):
     body = '["/act/Sin"] a = Sin(x)  ["/act_1/Sin"] b = Sin(a)  y = Neg(b)'
     twice = np.sin(np.sin(X))
@@ -187,6 +200,11 @@ class TestOnnxRuntime:
         monkeypatch.chdir("bug")
         assert main(shlex.split(report["saved"]["command"])[1:]) == 1
         assert capsys.readouterr().out.endswith("mismatch: blamed /block/scale/Mul\n")
+
+    def test_settings_may_follow_the_runtimes_name(self, write, capsys):
+        line = f"layers {write('m', gain=2)} --device onnxruntime,optimization=none --reference onnxruntime"
+        assert main([*line.split(), "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["tested"]["asked"] == "onnxruntime:CPU,optimization=none"
 
     def test_nodes_out_of_order_and_a_sequence_are_handled(self, blame, write):
         body = """y = Sin(b)  [gain] b = Mul(a, gain)

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from pytest_hwparity import ParityError
+from pytest_hwparity import ParityError, WeakCheckWarning
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -454,7 +454,8 @@ def test_a_quantised_reference(model, reference, x):
 def test_drift_that_the_format_explains_passes_with_a_note():
     reference, x = nn.Sequential(nn.Linear(64, 64, bias=False)), torch.randn(8, 64)
     reference[0].weight.data[:, 0], x[:, 0] = 0, 300
-    assert "too coarse" in check(int8(reference), reference, x)["notes"][0]
+    with pytest.warns(WeakCheckWarning, match="zeros would pass for 0"):
+        assert "too coarse" in check(int8(reference), reference, x)["notes"][0]
 
 
 class Router(nn.Linear):
@@ -689,3 +690,14 @@ def test_hugging_face_outputs_and_caches():
     error = failure(model, reference, inputs)
     assert error.blamed == ["model.layers.1.self_attn"] and "layers.1.keys" in str(error)
     assert cache.get_seq_length() == 6
+
+
+def test_a_fused_convolution_is_judged_with_its_norm_against_saved_activations():
+    reference = nn.Sequential(nn.Conv1d(4, 8, 3), nn.BatchNorm1d(8), nn.Tanh()).eval()
+    reference[1].running_var.fill_(4)
+    x = torch.randn(2, 4, 16)
+    saved = {str(at): reference[: at + 1](x).detach() for at in range(3)}
+    fused = nn.Sequential(nn.utils.fuse_conv_bn_eval(reference[0], reference[1]), nn.Identity(), nn.Tanh())
+    assert check(fused, saved, x)["passed"]
+    fused[0].weight.data *= 1.05
+    assert failure(fused, saved, x).blamed == ["0"]

@@ -104,6 +104,8 @@ def test_an_ambiguous_mark_is_never_guessed(read, content, point, comma):
         ("1.5f\n2\n", "line 1: '1.5f'"),
         ("#N/A\n2\n", "line 1: '#N/A'"),
         ("2\n#DIV/0!\n", "line 2: '#DIV/0!'"),
+        ("1.5,2\n####,9.5\n", "line 2: '####' in column 1 is a spreadsheet's error"),
+        ("1,5;2\n#NV;9,5\n", "line 2: '#NV'"),
         ("NA\n2\n", "line 1: 'NA'"),
         ("cat 0.5\ndog 0.25\n", "'cat' in column 1"),
         ("1_000\n", "'1_000'"),
@@ -116,6 +118,11 @@ def test_an_ambiguous_mark_is_never_guessed(read, content, point, comma):
 def test_what_cannot_be_read_for_sure_is_refused_with_the_cause(read, content, cause):
     with pytest.raises(BadFile, match=cause):
         read(content)
+
+
+def test_a_comment_among_the_rows_is_noted(read):
+    assert not read("#####\n# a, b\n1.5\n2.5\n").notes
+    assert read("1.5\n#NV\n2.5\n").notes[0].endswith("start with # were passed over, first at line 2")
 
 
 def test_a_huge_file_is_refused_before_it_is_read(read, monkeypatch):

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from pytest_hwparity.blame.causes import layer_finding
 from pytest_hwparity.blame.errors import ErrorLimits, error_of, is_float
-from pytest_hwparity.blame.judging import Layer, judge_layer
+from pytest_hwparity.blame.judging import Layer, excess, judge_layer
 from pytest_hwparity.blame.options import Options
 from pytest_hwparity.families.torch.layers.internals import children_of, unwrapped
 from pytest_hwparity.families.torch.layers.models import FIRST, CallKey, Model
@@ -75,8 +75,7 @@ class Finding:
 
     @property
     def excess(self) -> float:
-        layer = self.layer
-        return layer.local / layer.limit if layer.limit else math.inf * layer.over if layer.over else 0.0
+        return excess(self.layer.local, self.layer.limit)
 
 
 class ModuleComparison:
@@ -249,7 +248,7 @@ class ModuleComparison:
             precision=self._precisions[name].floats, rounded=want if yardstick is None else yardstick
         )
         if name in self._opaque:
-            return max(layer, judge(precision="int8"), key=lambda layer: layer.limit)
+            return min(layer, judge(precision="int8"), key=lambda layer: excess(layer.local, layer.limit))
         return layer
 
     def _judge_folded_modules_together(self) -> None:
@@ -275,7 +274,8 @@ class ModuleComparison:
         chain: list[CallKey] = []
         for (before, earlier), (key, recorded) in pairwise(self.tape.items()):
             flows = recorded.given.get((FIRST,)) is earlier.returned.get((0,), False)
-            sides = recorded.module, references.get(key[0], recorded.module)
+            # Saved activations do not say which module they came from, so it may have been any.
+            sides = recorded.module, references.get(key[0], recorded.module if self._reference else None)
             is_emptied = [isinstance(module, nn.Identity) for module in sides] == [True, False]
             if flows and is_emptied and {before[0], key[0]} <= self._paired:
                 chain = [*(chain or [before]), key]
