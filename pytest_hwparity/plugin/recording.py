@@ -204,7 +204,8 @@ class Recorder(Observer):
         if self._measurements and (report.when == "call" or error):
             self.record["figures"] = self._measurements.figures(error)
         record = self.record.copy()
-        record.update({"fault": fault if lost else None, "restart": fault == "RESTART", "running": ""})
+        record.update({"fault": fault if lost else None, "running": ""})
+        record["restart"] |= fault == "RESTART"
         is_ours = any(map(record.get, ("family", "compared", "goldens", "captured", "audit")))
         if not (is_ours or _writes_report(self._item.config)):
             return

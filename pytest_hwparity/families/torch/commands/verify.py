@@ -25,6 +25,7 @@ from pytest_hwparity.cli.output import show, write
 from pytest_hwparity.families.torch.generated.pairs import EXIT_CODES, FilePair, Job, Verdict, find_pairs
 from pytest_hwparity.families.torch.generated.source import SizedFile
 from pytest_hwparity.files.versions import FORMAT_VERSION
+from pytest_hwparity.words import some
 
 _HEADLINES = {
     "wrong": "wrong on the problem's own shape and layout",
@@ -171,11 +172,16 @@ def _table(verdicts: Sequence[Verdict]) -> Iterator[str]:
     from pytest_hwparity.report.tables import table_lines
 
     def why(verdict: Verdict) -> str:
-        return textwrap.shorten(verdict.reason.partition("\n")[0].partition(", at stage")[0], 110)
+        declined = [f"declined: {why}" for one in verdict.coverage.values() for why in one["declined"]]
+        words = verdict.reason.partition("\n")[0].partition(", at stage")[0]
+        return textwrap.shorten(words or "; ".join([*verdict.notes, *declined]), 110)
 
     failures_first = sorted(verdicts, key=lambda verdict: [2, 0, 1][EXIT_CODES[verdict.verdict]])
-    rows = [(one.name, one.verdict, "shrunk" * bool(one.sizes), why(one)) for one in failures_first]
+    judged = [one for one in failures_first if one.candidate]
+    rows = [(one.name, one.verdict, "shrunk" * bool(one.sizes), why(one)) for one in judged]
     yield from table_lines(("candidate", "verdict", "sizes", "why"), rows, text_columns=4)
+    if alone := [one.name for one in verdicts if not one.candidate]:
+        yield f"no candidate for {some(alone, 3)}"
     counts = Counter(verdict.verdict for verdict in failures_first)
     places = ", ".join(sorted({verdict.ran_on for verdict in verdicts} - {""}))
     yield ""

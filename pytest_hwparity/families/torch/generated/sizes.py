@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -67,6 +67,7 @@ class _Measure(NamedTuple):
     shapes: tuple[tuple[int, ...], ...] = ()
     #: False if the forward pass needs real values, and so was measured only in part.
     complete: bool = False
+    largest: int = 0
 
 
 def _tensors(tree: Any) -> list[Any]:
@@ -92,7 +93,8 @@ def _measure(run: Callable[[], ModuleType], must_complete: bool) -> _Measure:
     weights = sum(tensor.numel() for tensor in (*model.parameters(), *model.buffers()))
     elements = weights + sum(tensor.numel() for tensor in _tensors(inputs)) + placing.largest
     cost = max(elements, flops.get_total_flops() / _FLOPS_FOR_AN_ELEMENT) + elements * 1e-6
-    return _Measure(cost, weights, tuple(tuple(tensor.shape) for tensor in _tensors(inputs)), complete)
+    shapes = tuple(tuple(tensor.shape) for tensor in _tensors(inputs))
+    return _Measure(cost, weights, shapes, complete, placing.largest)
 
 
 def _half(size: int) -> int:
@@ -109,6 +111,8 @@ class SizeChooser:
     def __post_init__(self) -> None:
         self.written: Sizes = {size: size.written for size in self.source.sizes}
         self._whole = _measure(lambda: self.source.run({}, self.settings), must_complete=False)
+        #: The elements of the largest tensor, at the sizes that the problem wrote.
+        self.largest = self._whole.largest
 
     def cost(self, sizes: Sizes) -> float:
         measure = self._measure(sizes)
@@ -122,8 +126,16 @@ class SizeChooser:
         while self.cost(sizes) == math.inf and (large := [size for size in sizes if sizes[size] > _LARGE]):
             sizes = self._halved(sizes, large)
         self._study(sizes)
+        return self._halved_to(budget, sizes)
+
+    def thinnest(self, shrunk: Sizes) -> Sizes:
+        """Every size as small as it goes, which leaves the most room to stretch one. Weights keep theirs."""
+        return self._halved_to(0, shrunk, [*self._of_weights, *self._counts])
+
+    def _halved_to(self, budget: float, sizes: Sizes, fixed: Collection[Size] = ()) -> Sizes:
         while self.cost(sizes) > budget:
-            smaller = (self._halved(sizes, move) for move in self._moves(sizes))
+            moves = (move for move in self._moves(sizes) if not any(size in fixed for size in move))
+            smaller = (self._halved(sizes, move) for move in moves)
             usable = (one for one in smaller if self._keeps_groups(one) and self.cost(one) < self.cost(sizes))
             if not (found := next(usable, None)):
                 break

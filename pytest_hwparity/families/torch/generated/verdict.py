@@ -15,7 +15,7 @@ import torch
 from pytest_hwparity.checks.judging import Judge
 from pytest_hwparity.checks.limits import FromReference, TooMuchWork
 from pytest_hwparity.checks.sweep import weak_passes
-from pytest_hwparity.checks.verify.axes import AXES, OTHER_FORMATS
+from pytest_hwparity.checks.verify.axes import AXES, FAR_ROWS, OTHER_FORMATS
 from pytest_hwparity.checks.verify.example import Example
 from pytest_hwparity.checks.verify.search import Effort, run_verify
 from pytest_hwparity.device import Device, DeviceUnavailable, error_chain
@@ -62,6 +62,7 @@ class Judging:
         self._announce, self._doing = announce, ""
         self._candidates: dict[tuple[int, ...], ModuleType] = {}
         self._evaluating = False
+        self._earlier_launch = triton.latest_interpreted_launch()
 
     def run(self) -> None:
         verdict = self._verdict
@@ -74,9 +75,6 @@ class Judging:
                     self._judge()
             except ParityError as error:
                 verdict.reason, verdict.axis = str(error), error.axis
-                if verdict.sizes and verdict.verdict == "wrong" and _is_refusal(error):
-                    verdict.verdict = "no verdict"
-                    verdict.notes.append("the candidate refuses the shrunk sizes; choose others with --set")
             except SystemExit as error:
                 verdict.reason, verdict.fault = f"{self._doing}: it exits, with {error.code!r}", "CRASH"
             except _NoVerdict as reason:
@@ -110,14 +108,15 @@ class Judging:
         kernel, reference = self._pair(built, base)
         self._step("on the problem's own shape and layout", "wrong")
         weak = self._verify(kernel, reference, built.inputs, _BEYOND)
-        budget = FITS if triton.latest_interpreted_launch() is None else _STRETCH_ON_A_SIMULATOR
-        for longer in shrinker.stretched(base, max(budget, 2 * shrinker.cost(base))):
-            self._try_longer(longer, base)
+        if verdict.sizes:
+            self._stretch(shrinker, base)
         self._step("beyond the problem's own shape and layout", "wrong beyond")
         if too_small and too_small.__cause__ is None and "shapes" not in job.without:
             raise ParityError(f"at smaller sizes, {too_small}", axis="shapes")
         if not set(_BEYOND[:2]) <= set(job.without):
-            self._verify(kernel, reference, built.inputs, ["parameters", "scalars"])
+            # Offsets of 32 bits are enough for a problem that has no larger tensor.
+            without = ["parameters", "scalars", *[FAR_ROWS] * (shrinker.largest <= 2**31)]
+            self._verify(kernel, reference, built.inputs, without)
 
         verdict.verdict, verdict.reason = "passed", ""
         if constant or weak:
@@ -160,6 +159,9 @@ class Judging:
                 if error.comparison is not None and error.comparison.psnr_db > _TOO_SLIGHT_FOR_A_TILE_DB:
                     break
         self._use(choices[0])
+        if first and _is_refusal(first):
+            self._verdict.notes.append("the candidate refuses the shrunk sizes; choose others with --set")
+            self._verdict.verdict = "no verdict"
         if first:
             raise first
         return choices[0], None
@@ -238,16 +240,38 @@ class Judging:
         self._verdict.notes += [note] * (bool(kept) and note not in self._verdict.notes)
         return kernel, reference
 
-    def _try_longer(self, longer: Sizes, shrunk: Sizes) -> None:
-        grown = {size: length for size, length in longer.items() if length != shrunk[size]}
+    def _stretch(self, shrinker: SizeChooser, base: Sizes) -> None:
+        """Each size as long as fits: beside the others as they are, and then beside them at their least."""
+        budget = max(_STRETCH_ON_A_SIMULATOR if self._is_interpreted() else FITS, 2 * shrinker.cost(base))
+        for start in (base, shrinker.thinnest(base)):
+            for longer in shrinker.stretched(start, budget):
+                grown = {
+                    size: length
+                    for size, length in longer.items()
+                    if length > max(base[size], self._verdict.sizes.get(str(size), {}).get("longest", 0))
+                }
+                if grown and not self._passes_longer(longer, grown, start, start is base):
+                    return
+
+    def _passes_longer(self, longer: Sizes, grown: Sizes, start: Sizes, start_passed: bool) -> bool:
+        """False if the candidate fails at `start` too, so that the length is not to blame."""
         words = " and ".join(f"{size} at {length}" for size, length in grown.items())
         try:
             self._try_once(longer, f"with {words}")
         except ParityError as error:
+            try:
+                if not start_passed:
+                    self._try_once(start, "at the least sizes")
+            except ParityError:
+                return False
             error.args = (f"{error}\n  it passes when shrunk, and fails with {words}",)
             raise
         for size, length in grown.items():
             self._verdict.sizes[str(size)]["longest"] = length
+        return True
+
+    def _is_interpreted(self) -> bool:
+        return triton.latest_interpreted_launch() is not self._earlier_launch
 
     def _verify(self, kernel: Any, reference: Any, inputs: Any, without: Collection[str]) -> str:
         """Why the pass is weak, if it is."""
@@ -265,7 +289,7 @@ class Judging:
             except DeviceUnavailable as error:
                 raise _NoVerdict(str(error)) from None
             finally:
-                if triton.latest_interpreted_launch() is not None:
+                if self._is_interpreted():
                     verdict.ran_on = f"{info.id} (simulator: {triton.simulator_name()})"
         ran = {axis: one for axis, one in found.axes.items() if axis not in {*without, "gradients"}}
         verdict.coverage = with_coverage(verdict.coverage, ran)

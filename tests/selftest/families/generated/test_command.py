@@ -47,10 +47,22 @@ def test_folders_outlive_a_crash_and_keep_candidates_apart(tmp_path):
     done = hwparity_verify(tmp_path / "problems", tmp_path / "candidates", "-n", 2, "--without", "values")
     rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
     expected = ["2.py wrong the", "10.py wrong CRASH", "11.py wrong beyond CRASH", "1.py no verdict"]
-    expected += ["5.py no verdict no candidate", "3.py passed", "4.py passed"]
+    expected += ["3.py passed", "4.py passed", "no candidate for 5.py"]
     assert [row[: len(start)] for row, start in zip(rows[1:], expected, strict=False)] == expected, done
     assert done.returncode == 1
     assert "6 of 6: " in done.stderr
+
+
+@pytest.mark.slow("it starts torch once for each candidate")
+def test_each_candidate_has_a_process_of_its_own(tmp_path):
+    for name in ("1.py", "2.py"):
+        save(
+            tmp_path / "candidates" / name,
+            "assert vars(sys).setdefault('seen', __file__) == __file__" + RIGHT,
+        )
+    problem = save(tmp_path / "p.py", NORM)
+    done = hwparity_verify(problem, tmp_path / "candidates", "-n", 1, "--without", "values,shapes,layouts")
+    assert done.returncode == 0, done
 
 
 @pytest.mark.slow("it waits for a deadline that must also cover starting torch")

@@ -130,13 +130,28 @@ def test_a_huge_problem_is_shrunk_and_each_size_is_tried_long(judge):
         HUGE, candidate(ROW_MAXIMUM.format("columns"), "pass", "columns = 2097152"), without=QUICK
     )
     assert verdict.verdict == "passed", verdict.reason
-    assert verdict.sizes["columns"] == {"written": 2**21, "used": 128, "longest": 4096}
+    assert verdict.sizes["columns"] == {"written": 2**21, "used": 128, "longest": 65536}
 
 
 def test_a_candidate_that_is_right_only_when_shrunk_is_wrong(judge):
     verdict = judge(HUGE, candidate(ROW_MAXIMUM.format(1024), "pass"), without=QUICK)
     assert verdict.verdict == "wrong"
     assert "it passes when shrunk, and fails with columns at 4096" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    "forward", [ROW_MAXIMUM.format(8192), "assert x.shape[1] <= 8192\n" + ROW_MAXIMUM.format(None)]
+)
+def test_the_other_sizes_make_room_for_a_long_row(judge, forward):
+    verdict = judge(HUGE, candidate(forward, "pass"), without=QUICK)
+    assert verdict.verdict == "wrong"
+    assert "fails with columns at 65536" in verdict.reason
+
+
+def test_a_candidate_for_tiles_of_rows_is_not_blamed_for_too_few(judge):
+    tiles = "y = x - x.amax(1, keepdim=True)\ny[len(x) // 32 * 32 :] = 0\nreturn y"
+    verdict = judge(HUGE, candidate(tiles, "pass"), without=QUICK)
+    assert verdict.verdict == "passed", verdict.reason
 
 
 def test_a_candidate_for_large_tiles_is_judged_nearer_to_the_problems_sizes(judge):
