@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Sequence
 
 
@@ -17,6 +18,8 @@ def some(names: Sequence[object], most: int) -> str:
 def first_line(error: BaseException) -> str:
     """An error as part of a sentence."""
     line = str(error).strip().partition("\n")[0]
+    if not line and isinstance(error, AssertionError) and error.__traceback__:
+        line = traceback.extract_tb(error.__traceback__)[-1].line or ""
     return f"{type(error).__name__}: {line}".removesuffix(": ")[:160]
 
 

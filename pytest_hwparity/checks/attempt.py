@@ -32,6 +32,8 @@ class Invocation:
     gradients: Mapping[str, str] = field(default_factory=dict)
     #: By output: the input that is its upstream gradient. None without a backward pass.
     upstream: Mapping[str, str] | None = None
+    #: Whether a call on halved values comes between the forward and the backward pass.
+    interleaved: bool = False
     #: The `Layout` of each input, and the `Guards` of the "inputs" and of the "allocations".
     layouts: Mapping[str, Any] = field(default_factory=dict)
     guards: Mapping[str, Any] = field(default_factory=dict)
@@ -61,6 +63,8 @@ class Attempt:
     actual: Any = None
     #: Whether the check would pass a kernel that refuses this call.
     may_decline: bool = False
+    #: Why repeating these calls may not show the fault.
+    doubt: str = ""
 
     @property
     def first(self) -> Case:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import shlex
 import sys
 
 import pytest
@@ -45,10 +46,20 @@ class Policy:
             raise pytest.UsageError(f"--hw-isolate {self.isolate}: choose from hw, all, off")
         if os.name != "posix" or _debugging(config):
             self.isolate = "off"
-        self.reset: str = option(config, "hw_reset")
+        self.reset: str = _reset_command(config)
         self.reset_seconds = _limit(config, "hw_reset_timeout")
         self.max_hangs = _limit(config, "hw_max_hangs")
         self.watcher = bool(option(config, "hw_watcher"))
+
+
+def _reset_command(config: pytest.Config) -> str:
+    """An ini file's `./reset.sh` is the one beside that file, wherever pytest was started."""
+    command: str = option(config, "hw_reset")
+    program = command.strip().partition(" ")[0]
+    is_missing = config.getoption("hw_reset") is None and "/" in program and not os.path.exists(program)
+    if is_missing and config.inipath and (config.inipath.parent / program).exists():
+        return f"cd {shlex.quote(str(config.inipath.parent))} && {command}"
+    return command
 
 
 def _limit(config: pytest.Config, name: str) -> float | None:

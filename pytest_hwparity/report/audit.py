@@ -125,5 +125,7 @@ def _remedy(findings: list[str], strength: Strength) -> str:
     if findings in ([LAST_ROW], [ZERO_ROW]):
         return "try inputs that give the last row larger values"
     if findings[0] == GAIN and rtol + atol / peak >= GAIN_SIZE:
+        if HEADROOM * strength["error"] < GAIN_SIZE * peak:
+            return f"rtol={rtol:g}, atol={atol:g} would do, but would not see the gain either"
         return "the errors leave no room for a tolerance that would see the gain"
     return f"rtol={rtol:g}, atol={atol:g} would do"

@@ -165,7 +165,7 @@ class ReportFolder:
         if not self._cut_short:
             return []
         return [
-            f"To keep the report under {self._room / MIB:g} MiB, files of "
+            f"To keep the saved files under {self._room / MIB:g} MiB, files of "
             f"{counted(self._cut_short, 'failure')} were left out "
             f"({(self._offered - self._used) / MIB:,.1f} MiB). "
             f"--hw-report-total {-(-2 * self._offered // MIB)} saves them all."

@@ -52,7 +52,7 @@ class FailureGroup:
 
 
 def failure_groups(tests: Sequence[Test]) -> list[FailureGroup]:
-    """In the order in which they first failed, except that a test that was never run goes last."""
+    """In the order in which they first failed, but with hangs and crashes first, and tests never run last."""
     totals = Counter(map(_function, tests))
     by_key = defaultdict(list)
     for position, test in enumerate(tests):
@@ -63,7 +63,7 @@ def failure_groups(tests: Sequence[Test]) -> list[FailureGroup]:
         FailureGroup(function, totals[function], cause, sorted(cases, key=lambda case: case.size))
         for (function, cause), cases in by_key.items()
     ]
-    return sorted(groups, key=lambda group: group.cause == "QUARANTINED")
+    return sorted(groups, key=lambda group: {"HANG": -1, "CRASH": -1, "QUARANTINED": 1}.get(group.cause, 0))
 
 
 def _function(test: Test) -> str:

@@ -267,6 +267,10 @@ class Plan:
         for words, layout in _UPSTREAM_LAYOUTS.items():
             change = Change("gradients", "upstream", (), layout, f"the upstream gradient {words}", undone)
             yield Planned("gradients", backward.having(change))
+        words, undone = "another forward pass runs before the backward pass", "none does"
+        yield Planned(
+            "gradients", backward.having(Change("gradients", "interleaved", (), True, words, undone))
+        )
         for name in [*wanted[: 4 * self.budget], ""] if len(wanted) > 1 else [""]:
             others = tuple(other for other in wanted if other != name)
             words = f"only {name} requires a gradient" if name else "no tensor requires a gradient"

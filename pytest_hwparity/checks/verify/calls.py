@@ -30,7 +30,17 @@ from pytest_hwparity.tensors.formats import FORMATS, Array
 __tracebackhide__ = True
 
 Kind = Literal[
-    "round", "format", "layout", "scalar", "same", "no gradient", "backward", "upstream", "guards", "config"
+    "round",
+    "format",
+    "layout",
+    "scalar",
+    "same",
+    "no gradient",
+    "backward",
+    "upstream",
+    "interleaved",
+    "guards",
+    "config",
 ]
 
 

@@ -26,6 +26,7 @@ _LIKELY = {
     "layout": "the kernel may ignore a stride or an offset",
     "far": "an offset may overflow 32 bits, as it would in a tensor of more than 2^31 elements",
     "upstream": "the backward pass may ignore the strides of its upstream gradient",
+    "interleaved": "what the backward pass needs may be kept in a buffer that all calls share",
     "guards": "the kernel reads or writes memory that is not its own, or reads what it has not written",
     "scalar": "the kernel may ignore that argument, or keep an earlier value of it",
 }
@@ -99,6 +100,8 @@ class Shrinker:
             note = (
                 "the same call passed when it was run again: look for a race, or for state kept between calls"
             )
+            if first.attempt:
+                first.attempt.doubt = "the call passed in the test too when it was repeated; rerun the test"
             return FailedCall(axis, words_for(calls, found, self._base), calls.describe(found), first, [note])
 
         call = self._without_needless_changes(found)

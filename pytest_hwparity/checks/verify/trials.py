@@ -204,6 +204,7 @@ class _Trial:
         self._backward = bool(call.settings("backward") and self._arguments.needing_gradients)
         self._upstream_layout: Callable[[int], Layout] = call.settings("upstream").get("", lambda _: Layout())
         self._upstream: dict[str, Array] = {}
+        self._interleaved = self._backward and bool(call.settings("interleaved"))
         self._written = trials.written & self._arguments.arrays.keys()
         self._given_to_reference: Named = {}
         self._launches = Launches(call.settings("config").get("", ""))
@@ -221,6 +222,8 @@ class _Trial:
             raise NoGradients(f"the reference has none: {reason}") from None
         except Exception as error:
             return Outcome("outside", f"the reference raises {_summary(error)}", error=error)
+        if self._interleaved and (self._written or self._trials.options.inplace):
+            return Outcome("not run", "a second call would write to the inputs again", outcome.work)
         forward = [array for name, array in expected.items() if not name.startswith(GRADIENT.format(""))]
         if not forward:
             raise TypeError("the reference returned no tensor and changed none, so nothing can be compared")
@@ -387,6 +390,7 @@ class _Trial:
             written={name: AFTER.format(name) for name in sorted(self._written)},
             gradients={name: GRADIENT.format(name) for name in wanted},
             upstream={name: UPSTREAM.format(name) for name in self._upstream} if self._backward else None,
+            interleaved=self._interleaved,
             layouts=layouts,
             guards=guards,
             compiled=self._trials.kernel_for(self._call) is not self._trials.kernel,
@@ -407,6 +411,8 @@ class _Trial:
         def forward(tensors: Named) -> Named:
             given = {**tensors, **{name: tensors[other] for name, other in arguments.same.items()}}
             outputs = function(given, arguments.scalars)
+            if expected is not None and self._interleaved:
+                function(given | {name: given[name] * 0.5 for name in wanted}, arguments.scalars)
             return outputs | {AFTER.format(name): tensors[name] for name in sorted(self._written)}
 
         wanted = arguments.needing_gradients

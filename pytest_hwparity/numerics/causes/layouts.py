@@ -356,6 +356,8 @@ def _same_values(
     # Two masks, or two lists of a few labels, have the same counts by chance.
     if distinct.size < max(2, min(6, total)) or (total < 4 and pair.format.bits < 8):
         return False
+    if total == actual.size and np.array_equal(values.actual, values.expected):
+        return False  # integers that differ by less than a float64 shows
     if total == actual.size and np.array_equal(
         np.sort(values.actual), np.sort(values.expected), equal_nan=True
     ):

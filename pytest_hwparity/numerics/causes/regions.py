@@ -217,7 +217,7 @@ def unwritten(diff: Diff) -> Cause | None:
     ):
         return None
     (value,) = census.held
-    if pair.size == 1 and value != 0:
+    if pair.size == 1:
         return None
     # A few flags are all alike by chance.
     if pair.format.kind == "bool" and census.wrong < min(RUN, pair.size):
@@ -288,11 +288,12 @@ def outlier(diff: Diff) -> Cause | None:
         return None
     error = np.abs(pair.values_at(positions).error)
     worst = int(np.where(np.isnan(error), np.inf, error).argmax())
+    size = f"by up to {error[worst]:.3g}" if np.isfinite(error[worst]) else "with a NaN or an infinity"
     return Cause(
         "outlier",
         f"only {counted(census.wrong, 'isolated element')} of {pair.size:,} "
         f"{'is' if census.wrong == 1 else 'are'} wrong{'' if alone else ' beyond rounding noise'}, "
-        f"by up to {error[worst]:.3g} at {pair.index(int(positions[worst]))}",
+        f"{size} at {pair.index(int(positions[worst]))}",
     )
 
 

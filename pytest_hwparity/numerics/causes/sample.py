@@ -93,7 +93,9 @@ class RealPair:
     def name(self, axis: int, indices: str, plural: bool) -> str:
         """For example "rows 192..199" or "index 3 of axis 1"."""
         if unit := self.unit(axis):
-            return f"{unit}{'s' * plural} {indices}"
+            # The last axis of an image may as well be its channels.
+            which = f" (axis {self.axes[axis]})" * (len(self.full_shape) > 3)
+            return f"{unit}{'s' * plural} {indices}{which}"
         return f"{'indices' if plural else 'index'} {indices} of axis {self.axes[axis]}"
 
     def name_range(self, axis: int, indices: range) -> str:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from pytest_hwparity.report.drift.changes import COUNTS, SECTIONS
+from pytest_hwparity.words import counted
 
 MOST_SHOWN = 50
 
@@ -59,6 +60,8 @@ def _verdict(diff: dict[str, Any]) -> str:
         return "drift: " + ", ".join(f"{title} {count:,}" for title, count in counts.items() if count)
     if not diff["checks"]["same"]:
         return "nothing is worse, but no bits were compared"
+    if varying := diff["checks"]["no_worse"]:
+        return f"nothing is worse, and no bits moved outside {counted(varying, 'check')} whose bits may vary"
     if diff["checks"]["not_compared"] or diff["notes"]:
         return "nothing is worse, and what could be compared has not moved"
     return "nothing is worse, and nothing moved"

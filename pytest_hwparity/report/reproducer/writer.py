@@ -53,7 +53,9 @@ class Writer:
 
     def of_failure(self) -> Draft:
         self._judging = True
-        self._doubt = getattr(self._part, "doubt", script.doubt)(self._attempt.launches)
+        self._doubt = self._attempt.doubt or getattr(self._part, "doubt", script.doubt)(
+            self._attempt.launches
+        )
         return self._draft([], "status_of")
 
     def of_stray_access(self) -> Draft:
@@ -132,7 +134,12 @@ class Writer:
             return self._guarded([f"return {result}"])
         else:
             outcome = f"{forward}(inputs)"
-        return ["def forward(inputs):", f"    return {result}", "", *self._guarded([f"return {outcome}"])]
+        body = [f"return {result}"]
+        if invocation.interleaved:
+            halved = tensor | {name: f"{tensor[name]} * 0.5" for name in invocation.gradients}
+            another = f"{self._expression(invocation, halved)}  # another call, before the backward pass"
+            body = [f"outputs = {result}", another, "return outputs"]
+        return ["def forward(inputs):", *_indented(body), "", *self._guarded([f"return {outcome}"])]
 
     def _guarded(self, lines: list[str]) -> list[str]:
         if not (guards := self._invocation.guards.get("allocations")):

@@ -190,7 +190,7 @@ class Heatmap {
       const first = at * this.steps[axis], last = Math.min(first + this.steps[axis], this.shape[axis]) - 1;
       return this.axes.includes(axis) ? ":" : first === last ? first : `${first}..${last}`;
     });
-    const count = `${this.wrong.length} of ${this.corners.length} ${this.wrong.length === 1 ? "is" : "are"}`;
+    const count = `${this.wrong.length} of ${this.corners.length} slices ${this.wrong.length === 1 ? "is" : "are"}`;
     return `Slice [${index.join(", ")}] is ${this.meaning(this.peaks[slice])}; ${count} ${this.meaning(FIRST_SHADE)}`;
   }
 }

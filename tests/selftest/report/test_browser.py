@@ -147,7 +147,7 @@ def test_the_slider_and_the_keys_move_between_channels(visit, tmp_path):
     second.locator(".channel:not(:empty)").wait_for()
     assert (
         first.locator(".channel").inner_text()
-        == "Slice [1, 2, :, :] is beyond the limit; 3 of 20 are beyond the limit"
+        == "Slice [1, 2, :, :] is beyond the limit; 3 of 20 slices are beyond the limit"
     )
     visited = []
     for key in "nnnppw":

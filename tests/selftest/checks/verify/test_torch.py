@@ -50,6 +50,22 @@ def test_a_fused_softmax_need_not_differentiate_its_maximum():
     assert "beyond rounding" in str(halved)
 
 
+class SharedWorkspace(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        SharedWorkspace.saved = x.exp()
+        return x.exp()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * SharedWorkspace.saved
+
+
+def test_a_backward_pass_may_not_read_what_a_later_call_overwrites():
+    error = failure(SharedWorkspace.apply, torch.exp, (normal(4, 8),), **only("gradients"))
+    assert "another forward pass runs before the backward pass" in str(error)
+
+
 def test_a_right_backward_passes_every_stage():
     right = product(lambda ctx, g, x, w: (g * w, (g * x).sum(0)))
     assert verify(right, reference, ARGUMENTS, smallest=True).axes["gradients"]["tried"] >= 3
