@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Assertion(ABC):
     """A function of another library whose first two parameters are the result and what is expected.
 
     A family lists its own as `ASSERTIONS`, in its `adopted.py`. That may also define `is_compiling()`: while
-    it is true, no call is followed.
+    it is true, no call is followed. Its `as_array(value)` lets numpy's assertions read the family's tensors.
     """
 
     def __init__(self, module: str, function: str) -> None:
@@ -55,21 +55,24 @@ class Assertion(ABC):
         """Found without reading the values. One line is audited apart for each format that it is given."""
 
 
-class _NumpyAssertion(Assertion):
+class NumpyAssertion(Assertion):
+    FUNCTIONS = ("assert_allclose", "assert_array_equal")
+
+    def __init__(self, function: str, converters: Sequence[Callable[[Any], Any]] = ()) -> None:
+        super().__init__("numpy.testing", function)
+        self._converters = converters
+
     def read(self, actual: Any, expected: Any, options: Mapping[str, Any]) -> dict[str, Pair]:
         rtol, atol = (tolerance(options.get(name, 0)) for name in ("rtol", "atol"))
         equal_nan = bool(options.get("equal_nan", True))
+        for as_array in self._converters:
+            actual, expected = as_array(actual), as_array(expected)
         return {"": Pair(plain_array(actual), plain_array(expected), rtol, atol, equal_nan)}
 
     def format_of(self, actual: Any) -> object:
         import numpy as np
 
         return actual.dtype.type if type(actual) is np.ndarray else type(actual)
-
-
-NUMPY_ASSERTIONS = [
-    _NumpyAssertion("numpy.testing", name) for name in ("assert_allclose", "assert_array_equal")
-]
 
 
 def plain_array(value: Any) -> Array:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pytest
 
 from pytest_hwparity.family import parts
-from pytest_hwparity.numerics.adopted import NUMPY_ASSERTIONS, Assertion, Pair, Unreadable
+from pytest_hwparity.numerics.adopted import Assertion, NumpyAssertion, Pair, Unreadable
 from pytest_hwparity.numerics.audit import Strength, cleared, combined, strength_of
 from pytest_hwparity.numerics.errors import ParityError
 from pytest_hwparity.numerics.listeners import current_listener, listening
@@ -84,7 +84,9 @@ class Adopter:
         families = parts("adopted")
         self._compilers = [family.is_compiling for family in families if hasattr(family, "is_compiling")]
         interceptor = Interceptor(self._note_problem)
-        for assertion in chain(NUMPY_ASSERTIONS, *(family.ASSERTIONS for family in families)):
+        converters = [family.as_array for family in families if hasattr(family, "as_array")]
+        of_numpy = [NumpyAssertion(function, converters) for function in NumpyAssertion.FUNCTIONS]
+        for assertion in chain(of_numpy, *(family.ASSERTIONS for family in families)):
             interceptor.add(assertion.module, assertion.function, partial(self._handler, assertion))
         interceptor.start()
         config.add_cleanup(interceptor.stop)
@@ -156,7 +158,7 @@ class Adopter:
         frame: FrameType | None = sys._getframe(1)
         while frame and not (module := str(frame.f_globals.get("__name__"))).startswith(_RUNNERS):
             place = frame.f_code.co_filename, frame.f_lineno
-            is_first = not (callers or module.startswith((__name__, f"{library}._")))
+            is_first = not (callers or module.startswith((__name__, f"{library}._", "typing_extensions")))
             if is_first or (place[0] == self._test_file and place not in callers):
                 callers.append(place)
             frame = frame.f_back

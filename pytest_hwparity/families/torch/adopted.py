@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from pytest_hwparity.numerics.adopted import (
@@ -20,11 +21,8 @@ from pytest_hwparity.numerics.adopted import (
 class _AssertClose(Assertion):
     def read(self, actual: Any, expected: Any, options: Mapping[str, Any]) -> dict[str, Pair]:
         torch = sys.modules["torch"]
-        if torch.jit.is_tracing() or torch.autograd._profiler_enabled():
-            raise Unreadable("a call that torch was tracing or profiling")
         pairs = {}
-        # A test may count the operators that its modes see.
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        with _unobserved():
             for name, sides in _leaves(actual, expected):
                 got, want = map(_on_host, sides)
                 limits = options["rtol"], options["atol"]
@@ -41,6 +39,24 @@ class _AssertClose(Assertion):
 
 
 ASSERTIONS = [_AssertClose("torch.testing", "assert_close")]
+
+
+def as_array(value: Any) -> Any:
+    """Anything but a plain tensor comes back as it is."""
+    if not (hasattr(sys.modules.get("torch"), "nn") and _is_plain_tensor(value)):
+        return value
+    with _unobserved():
+        return _on_host(value)
+
+
+@contextmanager
+def _unobserved() -> Iterator[None]:
+    """A test may count the operators that its modes see."""
+    torch = sys.modules["torch"]
+    if torch.jit.is_tracing() or torch.autograd._profiler_enabled():
+        raise Unreadable("a call that torch was tracing or profiling")
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
 
 
 def is_compiling() -> bool:

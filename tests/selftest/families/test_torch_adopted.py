@@ -107,3 +107,13 @@ def test_torch_compile_makes_the_same_graphs(pytester):
     assert [result.parseoutcomes() for result in results] == [{"passed": 1}] * 2
     without, with_flag = ([line for line in result.outlines if "GRAPHS" in line] for result in results)
     assert without == with_flag != []
+
+
+def test_numpys_assertions_read_tensors(suite):
+    suite.write("""
+        import numpy as np, torch
+        def test_a(): np.testing.assert_allclose(torch.full((4,), 1e-4), torch.full((4,), 1e-4), atol=1e-2)
+    """)
+    result = suite.run("--hw-adopt")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*: zeros would also pass", "  1 Tensor call of assert_allclose*"])

@@ -73,7 +73,8 @@ class _Collector:
         record = record_on(report)
         if not report.passed and number not in self._troubles:
             crash = getattr(report.longrepr, "reprcrash", None)
-            text = crash.message if crash else report.longreprtext
+            text = crash.message if crash else str(report.longrepr)
+            text = report.longrepr[2] if isinstance(report.longrepr, tuple) else text
             lines = (line for line in text.splitlines() if not line.lstrip().startswith("rerun: pytest"))
             fault, unavailable = (record["fault"], record["unavailable"]) if record else (None, "")
             self._troubles[number] = fault, unavailable or "\n".join(lines)

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from pytest_hwparity.checks.verify.axes import Plan
 from tests.selftest.families.generated.files import HUGE, NORM, RIGHT, candidate, save
 
 torch = pytest.importorskip("torch")
@@ -61,6 +62,7 @@ WRONG = {
     "exits": (candidate("sys.exit(0)"), "it exits"),
     "exits on import": (candidate("return x", top="sys.exit(0)"), "it exits"),
     "raises": (candidate("return undefined"), "NameError"),
+    "asserts": (candidate("raise AssertionError"), "AssertionError: raise AssertionError"),
 }
 
 
@@ -202,3 +204,11 @@ def test_what_cannot_be_judged_says_why(judge, problem, new, words):
     verdict = judge(problem, new)
     assert verdict.verdict == "no verdict"
     assert words in verdict.reason
+
+
+@pytest.mark.parametrize(("problem", "far"), [(NORM, False), (HUGE, True)])
+def test_offsets_past_32_bits_are_asked_only_of_a_problem_that_has_them(judge, monkeypatch, problem, far):
+    asked = []
+    monkeypatch.setattr(Plan, "_far_rows", lambda plan: asked.append(plan) or [])
+    judge(problem, problem + "class ModelNew(Model): pass", without=("shapes", "values", "memory"))
+    assert bool(asked) == far

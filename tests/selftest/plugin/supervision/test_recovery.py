@@ -27,6 +27,16 @@ def test_the_reset_runs_between_the_fault_and_the_next_test(suite):
     result.stdout.fnmatch_lines(["the reset command * exited with code 0", "link trained"])
 
 
+def test_an_ini_files_reset_script_is_found_beside_it(suite):
+    suite.write(CRASH_THEN_PASS)
+    (lab := suite.path / "lab").mkdir()
+    (lab / "pytest.ini").write_text("[pytest]\nhw_reset = ./reset.sh\n")
+    (lab / "reset.sh").write_text("#!/bin/sh\ntouch was-reset\n")
+    (lab / "reset.sh").chmod(0o755)
+    suite.spawn("-c", "lab/pytest.ini", "--confcutdir=.", ".").assert_outcomes(passed=1, failed=1)
+    assert (lab / "was-reset").exists()
+
+
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [

@@ -300,3 +300,17 @@ def test_a_run_keeps_to_its_total_and_says_what_it_left_out(project):
     (mine := next(out.glob("repro/*")) / "mine.json").write_text(json.dumps({}))
     project.suite.run("--hw-report=out", "-k", "nothing")
     assert [file for file in out.glob("*/**/*") if file.is_file()] == [mine]
+
+
+def test_a_failure_that_did_not_repeat_is_never_called_mended(project):
+    kernel = """
+import sys
+def once(x):
+    first = "pytest" in sys.modules and not vars(sys).get("called")
+    sys.called = True
+    return x * (3 if first else 2)
+"""
+    project.write(kernel, "def test_once(hw): hw.verify(once, double, (np.ones((2, 4), np.float32),))")
+    project.suite.spawn("--hw-report=out").assert_outcomes(failed=1)
+    (ran,) = project.run(project.scripts()).values()
+    assert ran.status == 2 and "when it was repeated" in ran.output
