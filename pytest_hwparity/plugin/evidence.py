@@ -111,7 +111,7 @@ class Reporter:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._folder.collection_errors[report.nodeid] = tidy(report.longreprtext)
+            self._folder.collection_errors[report.nodeid] = tidy(str(report.longrepr))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed and (result := self._summary.result_of(report)):

@@ -92,7 +92,7 @@ class Summary:
             # Another plugin may have made this report, or failed it, as xdist does when a worker dies.
             rerun = shlex.join(["pytest", result.id, "--hw-seed", str(settings(self._config).seed)])
             failure = (failure or new_failure(str(report.when), rerun)).copy()
-            failure["message"] = tidy(failure["message"] or report.longreprtext)
+            failure["message"] = tidy(failure["message"] or str(report.longrepr))
             result.outcome = "failed"
             result.failures.append(failure)
         elif result.outcome != "failed" and (report.when == "call" or not report.passed):

@@ -90,6 +90,13 @@ def test_everything_comes_back_from_a_supervised_child_of_an_xdist_worker(suite)
     assert (junit["test_bare"]["hw_max_abs"], junit["test_unrelated"]) == ("5.0", {})
 
 
+def test_a_message_does_not_begin_with_the_name_of_an_xdist_worker(suite):
+    suite.write("def test_a(): assert 1 == 2")
+    suite.spawn("--hw-report=out", "--hw-adopt", "-n1")
+    message = results(suite)[1]["test_a"]["failures"][0]["message"]
+    assert "assert 1 == 2" in message and "[gw0]" not in message
+
+
 def test_junit_alone_gets_metrics_and_without_it_none_is_computed(suite):
     suite.write("""
         def test_a(hw):
