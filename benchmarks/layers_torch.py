@@ -10,13 +10,14 @@ from __future__ import annotations
 import argparse
 import copy
 import math
-import resource
+import re
 import subprocess
 import sys
 import time
 import warnings
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import torch
 import transformers
@@ -29,6 +30,7 @@ from pytest_hwparity.families.torch import TorchDevice
 TEXTS = ["The quick brown fox jumps over the lazy dog, and then it runs back into the woods.", "Rain is due."]
 #: int8 is torch's dynamic quantisation. w8 has int8 weights, with a scale a row, and computes in f32.
 PRECISIONS = ("f32", "bf16", "int8", "w8")
+TEXT_MODELS = ("T5", "Llama", "Mixtral")
 
 
 def distilgpt2():
@@ -196,10 +198,11 @@ def random_model(kind, config, **inputs):
     return lambda: (kind(config), inputs)
 
 
-def untuned():
+def untuned(left_padding):
     """Other architectures, with random weights."""
     t, ids = transformers, torch.randint(1, 500, (2, 24))
-    mask = (torch.arange(24) >= torch.tensor([[0], [7]])).long()
+    mask = (torch.arange(24) < torch.tensor([[24], [17]])).long()
+    mask = mask.flip(1) if left_padding else mask
     text = {"input_ids": ids, "attention_mask": mask}
     sizes = {"vocab_size": 500, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 3}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2}
@@ -266,8 +269,16 @@ def clean(only):
         return same + [(None, "clean, eager attention", eager, precision) for precision in ("f32", "bf16")]
 
     torch.manual_seed(0)
-    score = measure({load.__name__: load for load in FAULTS} | untuned(), plans, only)
+    score = measure({load.__name__: load for load in FAULTS} | untuned(left_padding=False), plans, only)
     print("of {cases} clean models, {right} passed".format_map(score))
+    torch.manual_seed(0)
+    padded = {name: load for name, load in untuned(left_padding=True).items() if name in TEXT_MODELS}
+    print("of {cases} padded on the left, {right} passed".format_map(measure(padded, plans, only)))
+
+
+def peak_mib():
+    # getrusage would start from the peak of the process that started this one.
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def peak_memory(blocks):
@@ -276,9 +287,9 @@ def peak_memory(blocks):
     reference, x = nn.Sequential(*layers), torch.randn(8192, 64)
     model = copy.deepcopy(reference)
     blamed(model, reference, (x[:1],))
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_mib()
     names, seconds = blamed(model, reference, (x,), memory=32)
-    added = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    added = peak_mib() - before
     print(
         f"{blocks:4} blocks, {blocks * 6:4} MiB of activations: {added:4.0f} MiB, {seconds:4.1f} s, {names}"
     )
