@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -31,11 +32,18 @@ def measured(command, folder):
     return output, time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
-def beside_polygraphy(name, models, rounds, folder):
+def plant(name, models, folder):
     fault = next(fault for fault in FAULTS if fault.model == name and ORT in fault.devices)
     clean = str(model_file(name, models).absolute())
     guilty = fault.write(clean, folder / "faulty.onnx")
     np.savez(folder / "inputs.npz", **inputs_of(name, 0))
+    return fault.what, clean, guilty
+
+
+def beside_polygraphy(name, models, rounds, folder):
+    # Elsewhere, since a command's peak memory starts from that of the process that runs it.
+    with ProcessPoolExecutor(1) as pool:
+        what, clean, guilty = pool.submit(plant, name, models, folder).result()
     (folder / "feed.py").write_text("import numpy\ndef load_data(): yield dict(numpy.load('inputs.npz'))\n")
     polygraphy = [sys.executable, "-c", "import sys, polygraphy.tools as t; sys.exit(t.main())", "run"]
     marked = ["--onnxrt", "--onnx-outputs", "mark", "all", "--data-loader-script", "feed.py"]
@@ -54,7 +62,7 @@ def beside_polygraphy(name, models, rounds, folder):
             outputs, elapsed, processor, memory = zip(*(measured(c, folder) for c in commands), strict=True)
             assert guilty in outputs[-1][-2000:], outputs[-1][-2000:]
             costs[tool].append((sum(elapsed), sum(processor), max(memory)))
-    print(f"{name} on ONNX Runtime, {fault.what}; medians of {rounds}")
+    print(f"{name} on ONNX Runtime, {what}; medians of {rounds}")
     for tool, rows in costs.items():
         print("  {:<16} {:5.1f} s elapsed {:5.1f} s processor {:6.0f} MiB".format(tool, *np.median(rows, 0)))
 
