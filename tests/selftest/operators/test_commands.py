@@ -34,7 +34,7 @@ def no_child(monkeypatch):
 
     def run_tasks(info, tasks, arguments):
         device = Families().load(info.family)(info)
-        return [device_tasks.Outcome(task(device)) for task in tasks]
+        return [device_tasks.TaskResult(task(device)) for task in tasks]
 
     monkeypatch.setattr(device_tasks, "run_tasks", run_tasks)
 

@@ -92,8 +92,9 @@ def test_everything_comes_back_from_a_supervised_child_of_an_xdist_worker(suite)
 
 def test_a_message_does_not_begin_with_the_name_of_an_xdist_worker(suite):
     suite.write("def test_a(): assert 1 == 2")
-    suite.spawn("--hw-report=out", "--hw-adopt", "-n1")
-    message = results(suite)[1]["test_a"]["failures"][0]["message"]
+    suite.spawn("--hw-report=out", "-n1")
+    (test,) = results(suite)[0]["others"]
+    message = test["failures"][0]["message"]
     assert "assert 1 == 2" in message and "[gw0]" not in message
 
 

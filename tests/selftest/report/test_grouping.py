@@ -24,12 +24,12 @@ def test_failures_are_grouped_by_function_and_cause_with_the_smallest_first():
         for group in failure_groups(tests)
     ]
     assert found == [
+        ("test_c", 3, "HANG", [8]),
         ("test_a", 5, "tail", [2, 1]),
         ("test_a", 5, "no known cause", [3]),
         ("test_a", 5, "error", [4]),
         ("test_a", 5, "error in teardown", [5]),
         ("test_c", 3, "layouts", [6]),
         ("test_c", 3, "scale", [7]),
-        ("test_c", 3, "HANG", [8]),
         ("test_b", 1, "QUARANTINED", [0]),
     ]
