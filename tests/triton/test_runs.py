@@ -52,3 +52,18 @@ def test_without_it_a_kernel_skips_and_says_how_to_run(pytester):
     result = pytester.runpytest_subprocess("--hw-isolate=off", "-rs", "-k", "test_triton")
     result.assert_outcomes(skipped=1)
     result.stdout.fnmatch_lines(["*Triton finds no GPU; for its interpreter, pass --hw-emulate*"])
+
+
+def test_a_child_leaves_no_leak_for_triton_to_report(pytester):
+    pytester.makepyfile("""
+        from triton._C.libtriton import ir
+
+        cycle = [ir.context()]
+        cycle.append(cycle)
+
+        def test_a(hw):
+            assert cycle
+    """)
+    result = pytester.runpytest_subprocess()
+    result.assert_outcomes(passed=1)
+    assert "leaked" not in result.stdout.str() + result.stderr.str()

@@ -69,6 +69,8 @@ def main() -> None:
         else:
             traceback.print_exc(limit=-3)
     catch_crashes()  # pytest has turned it off, and libraries often crash at exit
+    if any(kind.__name__ == "nb_func" for kind in object.__subclasses__()):
+        gc.unfreeze()  # nanobind, which Triton is built with, would report what is frozen as leaked
     if measurement:
         measurement.save()
     if not (attach.child and attach.child.concluding):
